@@ -1,0 +1,190 @@
+package otlp
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// MaxSpans is the most spans, and the most resources or scopes, in one request.
+const MaxSpans = 100_000
+
+var (
+	errFraming  = errors.New("not valid protobuf")
+	errNoSpans  = errors.New("protobuf, but not an OTLP request")
+	errOldOTLP  = errors.New("spans in the layout from before OTLP 0.19")
+	errTooMany  = fmt.Errorf("more than %d spans, scopes or resources in one request", MaxSpans)
+	errNotChild = errors.New("a resource, scope or span has the wrong wire type")
+)
+
+// Envelope is a ResourceSpans or a ScopeSpans without its children.
+type Envelope struct {
+	// Header is the Resource or the InstrumentationScope message.
+	Header []byte
+	// Every field but the children, unknown ones too, is in head or tail.
+	head, tail []byte
+}
+
+// keep adds a run of fields. It copies only for a writer that interleaves them with children.
+func (e *Envelope) keep(fields []byte) {
+	if e.head == nil {
+		e.head = merged(nil, fields)
+	} else {
+		e.tail = merged(e.tail, fields)
+	}
+}
+
+// merged joins two encodings of a message, which is how protobuf merges them.
+func merged(a, b []byte) []byte {
+	if len(a) == 0 {
+		return slices.Clip(b)
+	}
+	return append(a, b...)
+}
+
+// Scope is what surrounds a span. Spans that shared a ScopeSpans share the
+// pointer, and scopes that shared a ResourceSpans share theirs.
+type Scope struct {
+	Envelope
+	Resource *Envelope
+
+	resource int32 // index in Scanner.resources
+}
+
+// Scanner splits requests by trace. Once warm it allocates nothing. The zero
+// value is ready to use; it is not safe for concurrent use.
+type Scanner struct {
+	resources []Envelope
+	scopes    []Scope
+	spans     []Span
+	pieces    []Piece
+	byID      map[TraceID]int32 // index in pieces
+}
+
+// Scan splits a request into one piece per trace, in order of first
+// appearance. Invalid spans make up the piece with the zero ID. An error means
+// that no span could be told from the next. The pieces are valid until the next call.
+func (s *Scanner) Scan(request []byte) ([]Piece, error) {
+	s.resources, s.scopes, s.spans, s.pieces = s.resources[:0], s.scopes[:0], s.spans[:0], s.pieces[:0]
+	for at := 0; at < len(request); {
+		t, lo, hi := field(request, at)
+		at = hi
+		switch t {
+		case tagResourceSpans:
+			if err := s.scanResource(request[lo:hi]); err != nil {
+				return nil, err
+			}
+		case 0:
+			return nil, errFraming
+		}
+	}
+	if len(request) > 0 && len(s.resources) == 0 {
+		return nil, errNoSpans
+	}
+	for i := range s.scopes {
+		s.scopes[i].Resource = &s.resources[s.scopes[i].resource]
+	}
+	s.group(request)
+	return s.pieces, nil
+}
+
+func (s *Scanner) scanResource(msg []byte) error {
+	if len(s.resources) == MaxSpans {
+		return errTooMany
+	}
+	s.resources = append(s.resources, Envelope{})
+	return s.resources[len(s.resources)-1].scan(msg, s.scanScope)
+}
+
+func (s *Scanner) scanScope(msg []byte) error {
+	if len(s.scopes) == MaxSpans {
+		return errTooMany
+	}
+	s.scopes = append(s.scopes, Scope{resource: int32(len(s.resources) - 1)})
+	return s.scopes[len(s.scopes)-1].scan(msg, s.scanSpan)
+}
+
+func (s *Scanner) scanSpan(msg []byte) error {
+	if len(s.spans) == MaxSpans {
+		return errTooMany
+	}
+	s.spans = append(s.spans, Span{Raw: msg, scope: int32(len(s.scopes) - 1)})
+	_ = s.spans[len(s.spans)-1].read() // an invalid span keeps the zero ID, and harms no neighbour
+	return nil
+}
+
+// scan fills the envelope from a ResourceSpans or a ScopeSpans and visits its children.
+func (e *Envelope) scan(msg []byte, child func([]byte) error) error {
+	var children, oldChildren bool
+	run := 0 // where the fields since the last child begin
+	for at := 0; at < len(msg); {
+		t, lo, hi := field(msg, at)
+		switch {
+		case t == tagHeader:
+			e.Header = merged(e.Header, msg[lo:hi])
+		case t == tagChild || t == tagOldChild:
+			if run < at {
+				e.keep(msg[run:at])
+			}
+			run = hi
+			if t == tagOldChild { // writers of the transition repeated their spans here
+				oldChildren = true
+				break
+			}
+			children = true
+			if err := child(msg[lo:hi]); err != nil {
+				return err
+			}
+		case t == 0:
+			return errFraming
+		case t.number() <= tagChild.number():
+			return errNotChild
+		}
+		at = hi
+	}
+	if oldChildren && !children {
+		return errOldOTLP
+	}
+	if run < len(msg) {
+		e.keep(msg[run:])
+	}
+	return nil
+}
+
+// group links the spans of each trace into a piece.
+func (s *Scanner) group(request []byte) {
+	var p *Piece
+	for i := range int32(len(s.spans)) {
+		if id := s.spans[i].id; p == nil || p.ID != id {
+			p = s.pieceOf(id, i)
+		}
+		if p.Len > 0 {
+			s.spans[p.last].next = i
+		}
+		p.last = i
+		p.Len++
+	}
+	if len(s.pieces) == 1 {
+		p.whole = request
+	}
+}
+
+// pieceOf finds a trace's piece, or starts it at the given span.
+func (s *Scanner) pieceOf(id TraceID, span int32) *Piece {
+	// A keyed record holds one trace, and never pays for the map.
+	if len(s.pieces) == 1 {
+		if s.byID == nil {
+			s.byID = map[TraceID]int32{}
+		}
+		clear(s.byID)
+		s.byID[s.pieces[0].ID] = 0
+	}
+	if len(s.pieces) > 0 {
+		if i, ok := s.byID[id]; ok {
+			return &s.pieces[i]
+		}
+		s.byID[id] = int32(len(s.pieces))
+	}
+	s.pieces = append(s.pieces, Piece{ID: id, scanner: s, first: span})
+	return &s.pieces[len(s.pieces)-1]
+}

@@ -1,0 +1,103 @@
+package otlp
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+)
+
+// TraceID identifies a trace. The zero value is not a valid ID.
+type TraceID [16]byte
+
+// ParseTraceID reads 32 hex digits of either case.
+func ParseTraceID(s string) (TraceID, error) {
+	raw, err := hex.DecodeString(s)
+	if err != nil || len(raw) != len(TraceID{}) || TraceID(raw).IsZero() {
+		return TraceID{}, fmt.Errorf("%q is not a trace ID: want 32 hex digits, not all zero", s)
+	}
+	return TraceID(raw), nil
+}
+
+// IsZero reports whether the ID is the invalid one.
+func (id TraceID) IsZero() bool { return id == TraceID{} }
+
+// String gives the 32 lowercase hex digits that also key a trace's records.
+func (id TraceID) String() string { return hex.EncodeToString(id[:]) }
+
+// Span is one span on the wire, with the fields that nearly every rule needs.
+type Span struct {
+	Raw        []byte // the Span message
+	Start, End uint64 // Unix nanoseconds; zero if absent
+	Flags      uint32
+	Status     tracepb.Status_StatusCode
+	Root       bool // has no parent
+
+	id    TraceID // zero if the span is invalid
+	scope int32   // index in Scanner.scopes
+	next  int32   // index of the next span of the same piece, or 0
+}
+
+var (
+	errSpanFraming = errors.New("a span is not valid protobuf")
+	errTraceID     = errors.New("a span's trace ID is missing, zero or not 16 bytes long")
+	errSpanID      = errors.New("a span's ID or parent ID is not 8 bytes long")
+)
+
+// read fills the span from its Raw bytes. It looks no deeper than the span's
+// own fields and its status. After an error the span has no trace ID.
+func (s *Span) read() error {
+	raw := s.Raw
+	var id []byte
+	s.Root = true
+	for at := 0; at < len(raw); {
+		t, lo, hi := field(raw, at)
+		at = hi
+		switch t {
+		case tagAttribute, tagName, tagKind:
+		case tagTraceID:
+			id = raw[lo:hi]
+		case tagSpanID, tagParentID:
+			if hi-lo != 0 && hi-lo != 8 {
+				return errSpanID
+			}
+			if t == tagParentID {
+				s.Root = hi == lo || binary.LittleEndian.Uint64(raw[lo:]) == 0
+			}
+		case tagStart:
+			s.Start = binary.LittleEndian.Uint64(raw[lo:])
+		case tagEnd:
+			s.End = binary.LittleEndian.Uint64(raw[lo:])
+		case tagFlags:
+			s.Flags = binary.LittleEndian.Uint32(raw[lo:])
+		case tagStatus:
+			if !s.readStatus(raw[lo:hi]) {
+				return errSpanFraming
+			}
+		case 0:
+			return errSpanFraming
+		}
+	}
+	if len(id) != len(s.id) || TraceID(id).IsZero() {
+		return errTraceID
+	}
+	s.id = TraceID(id)
+	return nil
+}
+
+func (s *Span) readStatus(status []byte) bool {
+	for at := 0; at < len(status); {
+		t, lo, hi := field(status, at)
+		at = hi
+		switch t {
+		case tagStatusCode:
+			code, _ := binary.Uvarint(status[lo:hi])
+			s.Status = tracepb.Status_StatusCode(code)
+		case 0:
+			return false
+		}
+	}
+	return true
+}
