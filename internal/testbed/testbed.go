@@ -1,0 +1,72 @@
+// Package testbed starts the stand-ins of package sandbox for the length of a test.
+package testbed
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/internal/sandbox"
+)
+
+// Patience is how long Eventually waits. Only a failing test pays for it.
+const Patience = time.Minute
+
+// Eventually waits until the condition holds, and fails the test if it never
+// does. What completes the sentence "gave up waiting for".
+func Eventually(t testing.TB, what string, condition func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !condition(); pause = min(2*pause, 100*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s after %v", what, Patience)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Check fails the test at once if there is an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Broker starts an in-memory Kafka that has the topic.
+func Broker(t testing.TB, topic string, partitions int32, options ...kfake.Opt) *sandbox.Broker {
+	t.Helper()
+	broker, err := sandbox.StartBroker(topic, partitions, options...)
+	Check(t, err)
+	t.Cleanup(broker.Close)
+	return broker
+}
+
+// Redis starts an in-memory Redis.
+func Redis(t testing.TB) *sandbox.Redis {
+	t.Helper()
+	redis, err := sandbox.StartRedis()
+	Check(t, err)
+	t.Cleanup(redis.Close)
+	return redis
+}
+
+// Backend starts an OTLP gRPC backend.
+func Backend(t testing.TB, options sandbox.BackendOptions) *sandbox.Backend {
+	t.Helper()
+	backend, err := sandbox.StartBackend(options)
+	Check(t, err)
+	t.Cleanup(backend.Close)
+	return backend
+}
+
+// Producer returns a producer for the topic, on real or in-memory brokers.
+func Producer(t testing.TB, brokers []string, topic string, options ...kgo.Opt) *sandbox.Producer {
+	t.Helper()
+	producer, err := sandbox.NewProducer(brokers, topic, options...)
+	Check(t, err)
+	t.Cleanup(producer.Close)
+	return producer
+}
