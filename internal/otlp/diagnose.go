@@ -1,0 +1,99 @@
+package otlp
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"unicode"
+	"unicode/utf8"
+)
+
+var (
+	errLogs     = errors.New("OTLP logs, not traces: send logs to a topic of their own")
+	errMetrics  = errors.New("OTLP metrics, not traces: send metrics to a topic of their own")
+	errJSON     = errors.New("JSON where protobuf was expected: have the producer write otlp_proto, or set kafka.encoding to otlp_json")
+	errProtobuf = errors.New("protobuf where JSON was expected: have the producer write otlp_json, or set kafka.encoding to otlp_proto")
+	errGzip     = errors.New("compressed with gzip: use Kafka's own compression, and leave the value as it is")
+	errZstd     = errors.New("compressed with zstd: use Kafka's own compression, and leave the value as it is")
+)
+
+// Diagnose tells an operator why Scan rejects a record, or puts some of its
+// spans in the piece with the zero ID. It returns nil if Scan does neither.
+func Diagnose(record []byte) error {
+	pieces, err := new(Scanner).Scan(record)
+	if err != nil {
+		if text := bytes.TrimSpace(trimBOM(record)); bytes.HasPrefix(text, []byte(`{"`)) || json.Valid(text) {
+			return errJSON
+		}
+		if err := compressed(record); err != nil {
+			return err
+		}
+		return err
+	}
+	for i := range pieces {
+		if pieces[i].ID.IsZero() {
+			for _, span := range pieces[i].Spans() {
+				return diagnoseSpan(span.Raw)
+			}
+		}
+	}
+	return nil
+}
+
+func trimBOM(text []byte) []byte { return bytes.TrimPrefix(text, []byte("\uFEFF")) }
+
+func compressed(record []byte) error {
+	switch {
+	case bytes.HasPrefix(record, []byte{0x1f, 0x8b}):
+		return errGzip
+	case bytes.HasPrefix(record, []byte{0x28, 0xb5, 0x2f, 0xfd}):
+		return errZstd
+	}
+	return nil
+}
+
+// diagnoseSpan explains an invalid span. Logs and metrics are framed as traces
+// are, and show only here, by fields that a span would not have.
+func diagnoseSpan(raw []byte) error {
+	const (
+		logTime, logSeverity, logAttribute, logObserved = 1<<3 | fixed64, 2<<3 | varint, 6<<3 | sized, 11<<3 | fixed64
+		gauge, sum, histogram, exponential, summary     = 5<<3 | sized, 7<<3 | sized, 9<<3 | sized, 10<<3 | sized, 11<<3 | sized
+	)
+	var id []byte // or a metric's name
+	var timed, log, points bool
+	for at := 0; at < len(raw); {
+		t, lo, hi := field(raw, at)
+		at = hi
+		switch t {
+		case 0:
+			return errSpanFraming
+		case tagTraceID:
+			id = raw[lo:hi]
+		case tagStart, tagEnd:
+			timed = true
+		case logTime, logSeverity, logAttribute, logObserved:
+			log = true
+		case gauge, sum, histogram, exponential, summary:
+			points = true
+		}
+	}
+	switch {
+	case log && !timed:
+		return errLogs
+	case points && !timed && isName(id):
+		return errMetrics
+	case len(id) == 0:
+		return errors.New("a span has no trace ID")
+	case len(id) != len(TraceID{}):
+		return fmt.Errorf("a span's trace ID is %d bytes long, not 16", len(id))
+	case TraceID(id).IsZero():
+		return errors.New("a span's trace ID is all zeros")
+	}
+	return (&Span{Raw: raw}).read()
+}
+
+func isName(b []byte) bool {
+	initial, _ := utf8.DecodeRune(b)
+	return unicode.IsLetter(initial) && utf8.Valid(b) && !bytes.ContainsFunc(b, unicode.IsControl)
+}

@@ -1,0 +1,174 @@
+package otlp
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// MaxNesting is how deep arrays and maps may nest within an attribute value. A
+// map costs three messages, and common decoders stop at a depth of 100.
+const MaxNesting = 30
+
+var (
+	errNesting = fmt.Errorf("an attribute value nests more than %d deep", MaxNesting)
+	errGroup   = errors.New("a field is a protobuf group, which OTLP receivers refuse")
+)
+
+// Mend makes a request fit for the strictest backend. Spans that one would
+// refuse, for their own fault or their resource's or scope's, move unchanged to
+// broken, and reason is the first such fault. In the others, each run of broken
+// UTF-8 becomes U+FFFD. Either result may be nil.
+//
+// A request with nothing wrong is returned itself, with no allocation.
+func Mend(request []byte) (sound, broken []byte, reason error) {
+	var in inspector
+	sound = request
+	if reason = in.inspect(request, requestLayout, 0); reason != nil {
+		sound, broken = in.sift(request)
+	}
+	if in.badText {
+		sound = appendMended(make([]byte, 0, len(sound)+64), sound, requestLayout)
+	}
+	if CountSpans(sound) == 0 && broken != nil {
+		sound = nil
+	}
+	return sound, broken, reason
+}
+
+// An inspector looks at every byte of a message.
+type inspector struct {
+	badText bool // some string was not UTF-8
+}
+
+// inspect returns the first fault that mending text would not cure.
+func (in *inspector) inspect(msg []byte, l *layout, nesting int) error {
+	for at := 0; at < len(msg); {
+		t, lo, hi := field(msg, at)
+		at = hi
+		s := l.slot(t)
+		switch {
+		case s == nil:
+			if err := in.inspectUnknown(t, msg[lo:hi], l); err != nil {
+				return err
+			}
+		case s.tag != t:
+			return fmt.Errorf("%s has the wrong wire type", s.desc.FullName())
+		case s.kind == protoreflect.StringKind:
+			if !utf8.Valid(msg[lo:hi]) {
+				in.badText = true
+			}
+		case s.layout != nil:
+			inner := nesting
+			if s.nests {
+				if inner++; inner > MaxNesting {
+					return errNesting
+				}
+			}
+			if err := in.inspect(msg[lo:hi], s.layout, inner); err != nil {
+				return err
+			}
+		case s.idSize != 0 && hi != lo && hi-lo != s.idSize:
+			return fmt.Errorf("%s is %d bytes long, not %d", s.desc.FullName(), hi-lo, s.idSize)
+		}
+	}
+	return nil
+}
+
+func (in *inspector) inspectUnknown(t tag, value []byte, l *layout) error {
+	switch {
+	case t == 0:
+		return errFraming
+	case protowire.Type(t&7) == protowire.StartGroupType:
+		return errGroup
+	case l != resourceLayout || t.number() != tagOldChild.number():
+		return nil
+	case t != tagOldChild:
+		return errNotChild
+	}
+	return in.inspect(value, scopeLayout, 0) // the collector still decodes it
+}
+
+// sift takes a faulty request apart. Its top-level fields are judged one by
+// one, since each may have come in a different record.
+func (in *inspector) sift(request []byte) (sound, broken []byte) {
+	for at := 0; at < len(request); {
+		t, _, hi := field(request, at)
+		if t == 0 {
+			return sound, append(broken, request[at:]...)
+		}
+		one := request[at:hi]
+		at = hi
+		switch {
+		case in.inspect(one, requestLayout, 0) == nil:
+			sound = append(sound, one...)
+		case t == tagResourceSpans:
+			piles, _ := deal(one, requestLayout, in.choose) // choose opens nothing whose framing is broken
+			sound, broken = append(sound, piles[first]...), append(broken, piles[second]...)
+		default:
+			broken = append(broken, one...)
+		}
+	}
+	return sound, broken
+}
+
+// choose puts what is sound on the first pile, and what is broken on the second.
+func (in *inspector) choose(msg []byte, l *layout) pile {
+	if in.inspect(msg, l, 0) == nil {
+		return first
+	}
+	if l == spanLayout {
+		return second
+	}
+	for at := 0; at < len(msg); {
+		t, _, hi := field(msg, at)
+		if t == 0 || t != tagChild && in.inspect(msg[at:hi], l, 0) != nil {
+			return second
+		}
+		at = hi
+	}
+	return both
+}
+
+// appendMended copies a message that passed inspection, mending its strings.
+func appendMended(dst, msg []byte, l *layout) []byte {
+	for at := 0; at < len(msg); {
+		t, lo, hi := field(msg, at)
+		switch s := l.slot(t); {
+		case s != nil && s.layout != nil:
+			var start int
+			dst, start = openField(dst, t)
+			dst = closeField(appendMended(dst, msg[lo:hi], s.layout), start)
+		case s != nil && s.kind == protoreflect.StringKind && !utf8.Valid(msg[lo:hi]):
+			text := bytes.ToValidUTF8(msg[lo:hi], []byte(string(utf8.RuneError)))
+			dst = append(appendHeader(dst, t, len(text)), text...)
+		default:
+			dst = append(dst, msg[at:hi]...)
+		}
+		at = hi
+	}
+	return dst
+}
+
+// openField starts a length-delimited field whose size is not yet known. Its
+// value is appended from start on, and closeField then writes the size.
+func openField(dst []byte, t tag) (_ []byte, start int) {
+	dst = appendHeader(dst, t, 0)
+	return dst, len(dst)
+}
+
+func closeField(dst []byte, start int) []byte {
+	size := len(dst) - start
+	if size < 0x80 {
+		dst[start-1] = byte(size)
+		return dst
+	}
+	var prefix [binary.MaxVarintLen64]byte
+	return slices.Replace(dst, start-1, start, prefix[:binary.PutUvarint(prefix[:], uint64(size))]...)
+}
