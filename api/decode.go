@@ -6,12 +6,10 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
-	"math"
 	"reflect"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // Decode stores node in the value that into points to, and refuses whatever has no place there.
@@ -19,6 +17,8 @@ import (
 //
 // Struct fields are named by `yaml` tags, with ",inline" for embedded settings. A type may
 // implement encoding.TextUnmarshaler, and a field of type *Node takes its part undecoded.
+// An `enum:"a,b"` tag limits a string to those choices, in any letter case, and a `min:"1"` tag
+// bounds a signed integer or a Duration.
 // A struct that Decode creates, in a list or behind a pointer, first has its SetDefaults
 // method called, if it has one.
 func Decode(node *Node, into any) (Lines, error) {
@@ -132,15 +132,14 @@ func (d *decoder) decodeMap(n *Node, v reflect.Value, at place) {
 }
 
 func (d *decoder) decodeStruct(n *Node, v reflect.Value, at place) {
-	fields := map[string]reflect.Value{}
-	var keys []string
-	for key, field := range settings(v) {
-		fields[key] = field
-		keys = append(keys, key)
+	known := settings(v)
+	keys := make([]string, len(known))
+	for i, s := range known {
+		keys[i] = s.key
 	}
 	for _, f := range n.Fields {
-		if field, ok := fields[f.Key]; ok {
-			d.decode(f.Value, field, at.child(f.Key, f.Line))
+		if i := slices.Index(keys, f.Key); i >= 0 {
+			d.decodeSetting(f.Value, known[i], at.child(f.Key, f.Line))
 			continue
 		}
 		keyAt := place{line: f.Line, path: at.path}
@@ -154,102 +153,46 @@ func (d *decoder) decodeStruct(n *Node, v reflect.Value, at place) {
 	}
 }
 
+func (d *decoder) decodeSetting(n *Node, s setting, at place) {
+	before := len(d.errs)
+	d.decode(n, s.value, at)
+	if len(d.errs) > before || n.Kind == NullNode {
+		return
+	}
+	if enum, ok := s.tag.Lookup("enum"); ok {
+		choices := strings.Split(enum, ",")
+		if i := slices.IndexFunc(choices, func(c string) bool { return strings.EqualFold(c, strings.TrimSpace(n.Text)) }); i >= 0 {
+			s.value.SetString(choices[i])
+		} else {
+			d.failf(at, "%s is not one of %s", n.shown(), strings.Join(choices, ", "))
+		}
+	}
+	if text, ok := s.tag.Lookup("min"); ok {
+		value := reflect.Indirect(s.value)
+		least := reflect.New(value.Type()).Elem()
+		if err := setScalar(least, text); err != nil {
+			panic(err)
+		}
+		if value.Int() < least.Int() {
+			d.failf(at, "%s is less than the minimum, %s", n.shown(), text)
+		}
+	}
+}
+
+// shown is how an error names a scalar: a variable's value may be a secret.
+func (n *Node) shown() string {
+	if n.reference != "" {
+		return "the value of " + n.reference
+	}
+	return fmt.Sprintf("%.80q", n.Text)
+}
+
 func (d *decoder) decodeScalar(n *Node, v reflect.Value, at place) {
 	if n.Kind != ScalarNode {
 		d.failf(at, "expected a single value, found %s", n.shape())
 		return
 	}
-	err := setScalar(v, n.Text)
-	switch {
-	case err == nil:
-	case n.reference == "":
-		d.failf(at, "%.80q: %v", n.Text, err)
-	default:
-		d.failf(at, "the value of %s: %s", n.reference, strings.ReplaceAll(err.Error(), strconv.Quote(n.Text), "it"))
+	if err := setScalar(v, n.Text); err != nil {
+		d.failf(at, "%s: %s", n.shown(), strings.ReplaceAll(err.Error(), strconv.Quote(n.Text), "it"))
 	}
-}
-
-var (
-	leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]+$`)
-	booleans    = map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}
-)
-
-func setScalar(v reflect.Value, text string) error {
-	if u, ok := v.Addr().Interface().(encoding.TextUnmarshaler); ok {
-		return u.UnmarshalText([]byte(text))
-	}
-	if v.Kind() == reflect.String {
-		v.SetString(text)
-		return nil
-	}
-	text = strings.TrimSpace(text)
-	switch {
-	case v.Kind() == reflect.Bool:
-		b, ok := booleans[strings.ToLower(text)]
-		if !ok {
-			return errors.New("expected true or false")
-		}
-		v.SetBool(b)
-	case leadingZero.MatchString(text):
-		return errors.New("a leading zero could mean octal; leave it out")
-	case v.CanFloat():
-		f, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), v.Type().Bits())
-		if err != nil || math.IsNaN(f) || math.IsInf(f, 0) {
-			return errors.New("expected a number")
-		}
-		v.SetFloat(f)
-	default:
-		return setInteger(v, text)
-	}
-	return nil
-}
-
-func setInteger(v reflect.Value, text string) error {
-	// Helm and JSON writers print large integers as 1e+06.
-	if f, err := strconv.ParseFloat(text, 64); err == nil && f == math.Trunc(f) && math.Abs(f) < 1<<53 {
-		text = strconv.FormatInt(int64(f), 10)
-	}
-	var err error
-	if v.CanInt() {
-		var i int64
-		i, err = strconv.ParseInt(text, 0, v.Type().Bits())
-		v.SetInt(i)
-	} else {
-		var u uint64
-		u, err = strconv.ParseUint(text, 0, v.Type().Bits())
-		v.SetUint(u)
-	}
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, strconv.ErrRange):
-		return errors.New("the number is out of range")
-	case v.CanUint():
-		return errors.New("expected a whole number, zero or more")
-	}
-	return errors.New("expected a whole number")
-}
-
-// Duration is a time.Duration written with its unit, such as 500ms or 1m30s. It is never negative.
-type Duration time.Duration
-
-// Std returns d as the standard library's type.
-func (d Duration) Std() time.Duration { return time.Duration(d) }
-
-func (d Duration) String() string { return d.Std().String() }
-
-// MarshalText implements encoding.TextMarshaler.
-func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil }
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(strings.TrimSpace(string(text)))
-	if err != nil {
-		return errors.New("expected a duration with a unit, such as 500ms, 30s, 5m or 1h")
-	}
-	if parsed < 0 {
-		return errors.New("a duration cannot be negative")
-	}
-	*d = Duration(parsed)
-	return nil
 }

@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"reflect"
 	"strings"
 )
@@ -53,8 +52,8 @@ func (l Lines) Errorf(part any, format string, args ...any) error {
 func (l Lines) record(v reflect.Value, at place) {
 	l[v.Addr().Interface()] = at
 	if v.Kind() == reflect.Struct {
-		for key, field := range settings(v) {
-			l.record(field, at.child(key, at.line))
+		for _, s := range settings(v) {
+			l.record(s.value, at.child(s.key, at.line))
 		}
 	}
 }
@@ -76,22 +75,24 @@ func (p place) errorf(format string, args ...any) error {
 	return &DocumentError{Line: p.line, Path: p.path, Cause: fmt.Sprintf(format, args...)}
 }
 
-// settings yields the fields of a struct that a document can set, by key.
-func settings(v reflect.Value) iter.Seq2[string, reflect.Value] {
-	return func(yield func(string, reflect.Value) bool) {
-		for i := range v.NumField() {
-			key, option, _ := strings.Cut(v.Type().Field(i).Tag.Get("yaml"), ",")
-			if option == "inline" {
-				for key, field := range settings(v.Field(i)) {
-					if !yield(key, field) {
-						return
-					}
-				}
-			} else if key != "" && key != "-" && !yield(key, v.Field(i)) {
-				return
-			}
+// setting is a struct field that a document can set.
+type setting struct {
+	key   string
+	value reflect.Value
+	tag   reflect.StructTag
+}
+
+func settings(v reflect.Value) []setting {
+	var all []setting
+	for field, value := range v.Fields() {
+		key, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		if option == "inline" {
+			all = append(all, settings(value)...)
+		} else if key != "" && key != "-" {
+			all = append(all, setting{key, value, field.Tag})
 		}
 	}
+	return all
 }
 
 // Closest returns the candidate that word is most likely a misspelling of, if any is near enough.

@@ -1,0 +1,147 @@
+package api
+
+import (
+	"log/slog"
+	"time"
+)
+
+// The comments on settings are the text of docs/configuration.md and of the JSON Schema.
+
+// Config is the file that the service, the gateway and the tools all read.
+type Config struct {
+	// Where spans come from.
+	Kafka Kafka `yaml:"kafka"`
+	// Where the live rules are kept.
+	Redis Redis `yaml:"redis"`
+	// A rules document, used with no Redis or while the Redis key does not exist. Changes apply live.
+	RulesFile string `yaml:"rules_file"`
+	// Where kept traces go. Each backend gets every kept trace, and the slowest sets the pace.
+	Backends []Backend `yaml:"backends"`
+	// The port for metrics, probes and the status page.
+	HTTP HTTP `yaml:"http"`
+	// The bound on resident memory, in MiB. Left out, it follows the container's limit.
+	MemoryLimitMiB *int `yaml:"memory_limit_mib" min:"128"`
+	// The process's own log, on standard error.
+	Log Log `yaml:"log"`
+	// Rate, errors and duration from all spans, before sampling.
+	SpanMetrics SpanMetrics `yaml:"span_metrics"`
+	// Read only by `sampler gateway`.
+	Gateway Gateway `yaml:"gateway"`
+
+	envBackendErr error // why OTEL_EXPORTER_OTLP_* gave no backend
+}
+
+// HTTP configures the operator's endpoints.
+type HTTP struct {
+	// The address of `/metrics`, `/healthz`, `/readyz` and the status page. Port 0 picks a free one.
+	Listen string `yaml:"listen"`
+	// The address of Go's profiler, which is off unless this is set. Keep it on loopback.
+	PprofListen string `yaml:"pprof_listen"`
+}
+
+// Log configures logging.
+type Log struct {
+	// The least severe level to print: `debug`, `info`, `warn` or `error`.
+	Level slog.Level `yaml:"level"`
+	// How lines are written.
+	Format string `yaml:"format" enum:"text,json"`
+}
+
+// SpanMetrics configures the metrics derived from spans.
+type SpanMetrics struct {
+	// Whether to compute them.
+	Enabled bool `yaml:"enabled"`
+	// Span or resource attributes to add as labels.
+	Dimensions []string `yaml:"dimensions"`
+	// The most label combinations; further ones are counted in one overflow series.
+	MaxSeries int `yaml:"max_series" min:"1"`
+	// The upper bounds of the duration histogram, ascending.
+	Buckets []Duration `yaml:"buckets"`
+}
+
+// Gateway configures the OTLP receiver that writes to Kafka.
+type Gateway struct {
+	// OTLP over gRPC.
+	GRPC Listener `yaml:"grpc"`
+	// OTLP over HTTP, as protobuf or JSON.
+	HTTP Listener `yaml:"http"`
+	// TLS for both listeners. Left out, they are plain text.
+	TLS *ServerTLS `yaml:"tls"`
+	// The token that clients must send as `Authorization: Bearer`. Left out, none is asked for.
+	BearerToken Secret `yaml:"bearer_token"`
+	// A file that holds the token.
+	BearerTokenFile string `yaml:"bearer_token_file"`
+	// The largest request accepted, after decompression.
+	MaxRequestBytes int `yaml:"max_request_bytes" min:"1024"`
+	// How records are written to the first of `kafka.topics`.
+	Producer Producer `yaml:"producer"`
+}
+
+// Listener is one of the gateway's ports.
+type Listener struct {
+	// Whether to listen.
+	Enabled bool `yaml:"enabled"`
+	// The address to listen on. In a container, use `0.0.0.0` as the host.
+	Endpoint string `yaml:"endpoint"`
+}
+
+// Producer configures the gateway's writes.
+type Producer struct {
+	// The codec for record batches.
+	Compression string `yaml:"compression" enum:"none,gzip,snappy,lz4,zstd"`
+	// The largest record batch, before compression. Keep it within the topic's `max.message.bytes`.
+	MaxMessageBytes int `yaml:"max_message_bytes" min:"1024"`
+}
+
+// ClientTLS secures a connection that we open. Files are read again when they change.
+type ClientTLS struct {
+	// Use plain text, with no TLS at all.
+	Insecure bool `yaml:"insecure"`
+	// Use TLS but accept any certificate.
+	InsecureSkipVerify bool `yaml:"insecure_skip_verify"`
+	// The authorities to trust, as PEM, in place of the system's.
+	CAFile string `yaml:"ca_file"`
+	// Trust the system's authorities as well as `ca_file`.
+	IncludeSystemCACertsPool bool `yaml:"include_system_ca_certs_pool"`
+	// The client certificate for mutual TLS, as PEM.
+	CertFile string `yaml:"cert_file"`
+	// The key of `cert_file`, as PEM.
+	KeyFile string `yaml:"key_file"`
+	// The name to expect in the server's certificate, if not the host dialled.
+	ServerNameOverride string `yaml:"server_name_override"`
+	// The oldest TLS version to accept. Left out, 1.2.
+	MinVersion string `yaml:"min_version" enum:"1.2,1.3"`
+}
+
+// ServerTLS secures a port that we listen on. Files are read again when they change.
+type ServerTLS struct {
+	// The server's certificate chain, as PEM.
+	CertFile string `yaml:"cert_file"`
+	// The key of `cert_file`, as PEM.
+	KeyFile string `yaml:"key_file"`
+	// Require client certificates signed by these authorities.
+	ClientCAFile string `yaml:"client_ca_file"`
+	// The oldest TLS version to accept. Left out, 1.2.
+	MinVersion string `yaml:"min_version" enum:"1.2,1.3"`
+}
+
+// DefaultConfig returns what an empty config file means.
+func DefaultConfig() Config {
+	const ms = Duration(time.Millisecond)
+	return Config{
+		Kafka: defaultKafka(),
+		Redis: defaultRedis(),
+		HTTP:  HTTP{Listen: ":8888"},
+		Log:   Log{Level: slog.LevelInfo, Format: "text"},
+		SpanMetrics: SpanMetrics{
+			MaxSeries: 2000,
+			Buckets:   []Duration{2 * ms, 5 * ms, 10 * ms, 25 * ms, 50 * ms, 100 * ms, 250 * ms, 500 * ms, 1000 * ms, 2500 * ms, 5000 * ms, 10_000 * ms},
+		},
+		Gateway: Gateway{
+			GRPC:            Listener{Enabled: true, Endpoint: "localhost:4317"},
+			HTTP:            Listener{Enabled: true, Endpoint: "localhost:4318"},
+			MaxRequestBytes: 16 << 20,
+			Producer:        Producer{Compression: "snappy", MaxMessageBytes: 1_000_000},
+		},
+	}
+}

@@ -1,0 +1,190 @@
+package api
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// The choices of Backend.Compression.
+const (
+	CompressionNone = "none"
+	CompressionGzip = "gzip"
+	CompressionZstd = "zstd"
+)
+
+// Backend is a receiver of OTLP over gRPC. Once loaded, it has a Name, its Endpoint is
+// host:port, TLS.Insecure alone says whether to use TLS, and header names are in lower case.
+type Backend struct {
+	// Its name in logs and metrics. Left out, the endpoint.
+	Name string `yaml:"name"`
+	// Required: `host:port`. `https://` in front means TLS and `http://` plain text. Requests go round all of the name's addresses.
+	Endpoint string `yaml:"endpoint"`
+	// TLS is on unless `insecure` is set.
+	TLS ClientTLS `yaml:"tls"`
+	// Sent with every request.
+	Headers map[string]Secret `yaml:"headers"`
+	// Headers whose values are in files, by header name.
+	HeaderFiles map[string]string `yaml:"header_files"`
+	// How requests are compressed.
+	Compression string `yaml:"compression" enum:"gzip,zstd,none"`
+	// How long one attempt may take.
+	Timeout Duration `yaml:"timeout" min:"1ms"`
+	// The pauses between attempts. Retrying never stops.
+	RetryOnFailure Retry `yaml:"retry_on_failure"`
+	// Requests waiting to be sent. A full queue slows reading and never drops.
+	SendingQueue SendingQueue `yaml:"sending_queue"`
+	// The largest request, before compression. A backend that refuses this size gets smaller ones.
+	MaxRequestBytes int `yaml:"max_request_bytes" min:"1024"`
+}
+
+// Retry configures exponential backoff.
+type Retry struct {
+	// The pause after the first failure.
+	InitialInterval Duration `yaml:"initial_interval" min:"1ms"`
+	// The longest pause.
+	MaxInterval Duration `yaml:"max_interval" min:"1ms"`
+}
+
+// SendingQueue configures concurrency towards one backend.
+type SendingQueue struct {
+	// How many requests may be in flight.
+	NumConsumers int `yaml:"num_consumers" min:"1"`
+}
+
+// DefaultBackend returns a backend at host:port with every other setting at its default.
+func DefaultBackend(endpoint string) Backend {
+	return Backend{
+		Name:            endpoint,
+		Endpoint:        endpoint,
+		Compression:     CompressionGzip,
+		Timeout:         Duration(10 * time.Second),
+		RetryOnFailure:  Retry{InitialInterval: Duration(5 * time.Second), MaxInterval: Duration(30 * time.Second)},
+		SendingQueue:    SendingQueue{NumConsumers: 10},
+		MaxRequestBytes: 4 << 20,
+	}
+}
+
+// SetDefaults is called by Decode.
+func (b *Backend) SetDefaults() { *b = DefaultBackend("") }
+
+var (
+	headerName  = regexp.MustCompile(`^[a-z0-9._-]+$`)
+	headerValue = regexp.MustCompile(`^[ -~]*$`)
+)
+
+func (c *checker) backend(b *Backend) {
+	scheme, address, hasScheme := strings.Cut(strings.TrimSpace(b.Endpoint), "://")
+	if hasScheme {
+		b.Endpoint = strings.Trim(address, "/")
+		port := ""
+		switch strings.ToLower(scheme) {
+		case "http":
+			c.require(b.TLS.Insecure || !c.lines.Written(&b.TLS.Insecure), &b.Endpoint, "http:// contradicts tls.insecure: false")
+			b.TLS.Insecure, port = true, ":80"
+		case "https":
+			c.require(!b.TLS.Insecure, &b.Endpoint, "https:// contradicts tls.insecure: true")
+			port = ":443"
+		case "dns":
+		default:
+			c.require(false, &b.Endpoint, "the scheme must be https, http or dns")
+		}
+		if !strings.Contains(b.Endpoint, ":") || strings.HasSuffix(b.Endpoint, "]") {
+			b.Endpoint += port
+		}
+	}
+	if strings.Contains(b.Endpoint, "/") {
+		c.require(false, &b.Endpoint, "has a path, as OTLP over HTTP does; give the gRPC endpoint, usually on port 4317")
+	} else {
+		c.address(&b.Endpoint)
+	}
+	b.Name = cmp.Or(b.Name, b.Endpoint)
+	c.clientTLS(&b.TLS)
+
+	retry := &b.RetryOnFailure
+	if !c.lines.Written(&retry.InitialInterval) {
+		retry.InitialInterval = min(retry.InitialInterval, retry.MaxInterval)
+	}
+	c.require(retry.InitialInterval <= retry.MaxInterval, &retry.InitialInterval, "is longer than max_interval (%v)", retry.MaxInterval)
+
+	seen := map[string]bool{}
+	b.Headers = lowerHeaderNames(c, &b.Headers, seen)
+	b.HeaderFiles = lowerHeaderNames(c, &b.HeaderFiles, seen)
+	for name, value := range b.Headers {
+		b.Headers[name] = Secret(strings.TrimSpace(string(value)))
+		c.require(headerValue.MatchString(string(b.Headers[name])) || strings.HasSuffix(name, "-bin"), &b.Headers, "the value of %q must be printable ASCII", name)
+	}
+	for name, path := range b.HeaderFiles {
+		c.file(&path)
+		b.HeaderFiles[name] = path
+	}
+}
+
+func lowerHeaderNames[V any](c *checker, headers *map[string]V, seen map[string]bool) map[string]V {
+	if *headers == nil {
+		return nil
+	}
+	lowered := map[string]V{}
+	for _, written := range slices.Sorted(maps.Keys(*headers)) {
+		name := strings.ToLower(written)
+		if !headerName.MatchString(name) { // not shown: it may be a name and a secret run together
+			c.require(false, headers, "a header name has only letters, digits, dots, dashes and underscores")
+			continue
+		}
+		c.require(!seen[name], headers, "the header %q is set twice", name)
+		seen[name], lowered[name] = true, (*headers)[written]
+	}
+	return lowered
+}
+
+// backendFromEnv reads the OpenTelemetry SDK's variables. With no endpoint there, it returns no backend.
+func backendFromEnv() ([]Backend, error) {
+	env := func(name string) string {
+		return strings.TrimSpace(cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name)))
+	}
+	if env("ENDPOINT") == "" {
+		return nil, nil
+	}
+	b := DefaultBackend(env("ENDPOINT"))
+	b.Name = "otlp"
+	b.Compression = strings.ToLower(cmp.Or(env("COMPRESSION"), b.Compression))
+	b.TLS.Insecure = strings.EqualFold(env("INSECURE"), "true") && !strings.HasPrefix(b.Endpoint, "https://")
+	b.TLS.CAFile, b.TLS.CertFile, b.TLS.KeyFile = env("CERTIFICATE"), env("CLIENT_CERTIFICATE"), env("CLIENT_KEY")
+
+	var protocol string
+	c := checker{lines: Lines{}}
+	for part, name := range map[any]string{
+		&b.Endpoint: "ENDPOINT", &b.Compression: "COMPRESSION", &b.Timeout: "TIMEOUT", &b.Headers: "HEADERS",
+		&b.TLS: "CERTIFICATE", &b.TLS.CertFile: "CLIENT_CERTIFICATE", &protocol: "PROTOCOL",
+	} {
+		c.lines[part] = place{path: "OTEL_EXPORTER_OTLP_" + name}
+	}
+	protocol = cmp.Or(env("PROTOCOL"), "grpc")
+	c.require(strings.EqualFold(protocol, "grpc"), &protocol, "only grpc is supported")
+	c.require(slices.Contains([]string{CompressionGzip, CompressionZstd, CompressionNone}, b.Compression), &b.Compression, "must be gzip, zstd or none")
+	if text := env("TIMEOUT"); text != "" {
+		millis, err := strconv.ParseInt(text, 10, 32)
+		c.require(err == nil && millis > 0, &b.Timeout, "must be a positive number of milliseconds")
+		b.Timeout = Duration(time.Duration(millis) * time.Millisecond)
+	}
+	b.Headers = map[string]Secret{}
+	for pair := range strings.FieldsFuncSeq(env("HEADERS"), func(r rune) bool { return r == ',' }) {
+		name, encoded, ok := strings.Cut(pair, "=")
+		value, err := url.PathUnescape(encoded)
+		c.require(ok && err == nil, &b.Headers, "expected name=value pairs, percent-encoded, with commas between")
+		b.Headers[strings.TrimSpace(name)] = Secret(value)
+	}
+	c.backend(&b)
+	if err := errors.Join(c.errs...); err != nil {
+		return nil, fmt.Errorf("no backends are configured, so the environment was read: %w", err)
+	}
+	return []Backend{b}, nil
+}

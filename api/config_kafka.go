@@ -1,0 +1,211 @@
+package api
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The choices of Kafka's settings.
+const (
+	OffsetEarliest = "earliest"
+	OffsetLatest   = "latest"
+
+	EncodingProto = "otlp_proto"
+	EncodingJSON  = "otlp_json"
+
+	RepartitionAuto   = "auto"
+	RepartitionAlways = "always"
+	RepartitionNever  = "never"
+
+	GroupProtocolClassic  = "classic"
+	GroupProtocolConsumer = "consumer"
+
+	SASLPlain       = "PLAIN"
+	SASLScramSHA256 = "SCRAM-SHA-256"
+	SASLScramSHA512 = "SCRAM-SHA-512"
+	SASLOAuthBearer = "OAUTHBEARER"
+	SASLAWSMSKIAM   = "AWS_MSK_IAM_OAUTHBEARER"
+)
+
+// Kafka configures the connection, the group and the topics.
+type Kafka struct {
+	// Brokers to start from, as `host:port`.
+	Brokers []string `yaml:"brokers"`
+	// The topics that carry spans.
+	Topics []string `yaml:"topics"`
+	// The consumer group. Replicas that share it share the work.
+	GroupID string `yaml:"group_id"`
+	// Where a group that has never committed starts.
+	InitialOffset string `yaml:"initial_offset" enum:"earliest,latest"`
+	// How long a silent replica keeps its partitions.
+	SessionTimeout Duration `yaml:"session_timeout" min:"100ms"`
+	// How often a replica tells the group that it is alive.
+	HeartbeatInterval Duration `yaml:"heartbeat_interval" min:"10ms"`
+	// How the input records are encoded.
+	Encoding string `yaml:"encoding" enum:"otlp_proto,otlp_json"`
+	// Whether to split the input by trace into `by_trace_topic` first. `auto` does so for several topics or unkeyed records.
+	Repartition string `yaml:"repartition" enum:"auto,always,never"`
+	// Where undecodable records and refused traces go. Left out, `<group_id>.dead-letter`.
+	DeadLetterTopic string `yaml:"dead_letter_topic"`
+	// The journal of verdicts. Left out, `<group_id>.verdicts`.
+	VerdictsTopic string `yaml:"verdicts_topic"`
+	// The repartitioned input. Left out, `<group_id>.by-trace`.
+	ByTraceTopic string `yaml:"by_trace_topic"`
+	// This replica's rack or zone, to fetch from a broker in the same one.
+	RackID string `yaml:"rack_id"`
+	// Turns on static membership. It must differ between replicas and survive a restart, as a StatefulSet's pod name does.
+	GroupInstanceID string `yaml:"group_instance_id"`
+	// `consumer` is the protocol of KIP-848, in Kafka 4.0 and later, where the broker sets the session timeout and heartbeat.
+	GroupProtocol string `yaml:"group_protocol" enum:"classic,consumer"`
+	// The name that brokers see in logs and quotas.
+	ClientID string `yaml:"client_id"`
+	// Left out, the connection is plain text. `tls: {}` turns TLS on with the system's authorities.
+	TLS *ClientTLS `yaml:"tls"`
+	// How to log in.
+	Auth KafkaAuth `yaml:"auth"`
+}
+
+// KafkaAuth configures authentication other than mutual TLS.
+type KafkaAuth struct {
+	// Left out, there is no SASL.
+	SASL *SASL `yaml:"sasl"`
+}
+
+// SASL configures one SASL mechanism.
+type SASL struct {
+	// Required.
+	Mechanism string `yaml:"mechanism" enum:"PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER,AWS_MSK_IAM_OAUTHBEARER"`
+	// The user, for PLAIN and SCRAM.
+	Username string `yaml:"username"`
+	// The password, for PLAIN and SCRAM.
+	Password Secret `yaml:"password"`
+	// A file that holds the password.
+	PasswordFile string `yaml:"password_file"`
+	// Where OAUTHBEARER gets its token: a file, or the client credentials grant.
+	OAuth OAuth `yaml:"oauthbearer"`
+	// For AWS_MSK_IAM_OAUTHBEARER. Credentials come from the AWS SDK's default chain.
+	AWSMSK AWSMSK `yaml:"aws_msk"`
+}
+
+// OAuth is the source of OAUTHBEARER tokens.
+type OAuth struct {
+	// A file that holds a token, which something else keeps fresh.
+	TokenFile string `yaml:"token_file"`
+	// The identity provider's token endpoint.
+	TokenURL string `yaml:"token_url"`
+	// The client's name at the provider.
+	ClientID string `yaml:"client_id"`
+	// The client's secret.
+	ClientSecret Secret `yaml:"client_secret"`
+	// A file that holds the client's secret.
+	ClientSecretFile string `yaml:"client_secret_file"`
+	// The scopes to ask for.
+	Scopes []string `yaml:"scopes"`
+	// TLS to the token endpoint.
+	TLS ClientTLS `yaml:"tls"`
+	// SASL extensions, such as Confluent Cloud's `logicalCluster` and `identityPoolId`.
+	Extensions map[string]string `yaml:"extensions"`
+}
+
+// AWSMSK configures IAM authentication to Amazon MSK.
+type AWSMSK struct {
+	// The cluster's AWS region.
+	Region string `yaml:"region"`
+}
+
+func defaultKafka() Kafka {
+	k := Kafka{
+		Brokers:           []string{"localhost:9092"},
+		Topics:            []string{"otlp_spans"},
+		InitialOffset:     OffsetEarliest,
+		SessionTimeout:    Duration(10 * time.Second),
+		HeartbeatInterval: Duration(3 * time.Second),
+		Encoding:          EncodingProto,
+		Repartition:       RepartitionAuto,
+		GroupProtocol:     GroupProtocolClassic,
+		ClientID:          "tailrace",
+	}
+	k.SetGroupID("tail-sampler")
+	return k
+}
+
+// SetGroupID sets the group and names the sampler's own topics after it.
+func (k *Kafka) SetGroupID(id string) {
+	k.GroupID = id
+	k.DeadLetterTopic, k.VerdictsTopic, k.ByTraceTopic = id+".dead-letter", id+".verdicts", id+".by-trace"
+}
+
+var topicName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
+
+func (c *checker) kafka(k *Kafka) {
+	c.require(len(k.Brokers) > 0, &k.Brokers, "needs at least one broker")
+	for i := range k.Brokers {
+		c.address(&k.Brokers[i])
+	}
+	c.require(k.GroupID != "", &k.GroupID, "cannot be empty")
+	c.require(k.HeartbeatInterval < k.SessionTimeout, &k.SessionTimeout, "must be longer than heartbeat_interval (%v)", k.HeartbeatInterval)
+
+	c.require(len(k.Topics) > 0, &k.Topics, "needs at least one topic")
+	var topics []*string
+	for i := range k.Topics {
+		topics = append(topics, &k.Topics[i])
+	}
+	own := []*string{&k.DeadLetterTopic, &k.VerdictsTopic, &k.ByTraceTopic}
+	var derived Kafka
+	derived.SetGroupID(k.GroupID)
+	for i, name := range []string{derived.DeadLetterTopic, derived.VerdictsTopic, derived.ByTraceTopic} {
+		if !c.lines.Written(own[i]) {
+			*own[i] = name
+		}
+	}
+	topics = append(topics, own...)
+	for i, topic := range topics {
+		hint := ""
+		if !c.lines.Written(topic) {
+			hint = "; this one is named after group_id unless you set it"
+		}
+		c.require(topicName.MatchString(*topic), topic, "a topic name has 1 to 249 letters, digits, dots, dashes or underscores%s", hint)
+		c.require(!slices.ContainsFunc(topics[:i], func(t *string) bool { return *t == *topic }), topic, "the same topic is named twice%s", hint)
+	}
+
+	c.clientTLS(k.TLS)
+	if sasl := k.Auth.SASL; sasl != nil {
+		c.sasl(sasl)
+		c.require(sasl.Mechanism != SASLAWSMSKIAM || k.TLS != nil, &k.TLS, "MSK offers IAM only over TLS; add tls: {}")
+	}
+}
+
+func (c *checker) sasl(s *SASL) {
+	var unused []any
+	password := []any{&s.Username, &s.Password, &s.PasswordFile}
+	switch s.Mechanism {
+	case "":
+		c.require(false, &s.Mechanism, "is required")
+	case SASLOAuthBearer:
+		c.oauth(&s.OAuth)
+		unused = append(password, &s.AWSMSK)
+	case SASLAWSMSKIAM:
+		c.require(s.AWSMSK.Region != "", &s.AWSMSK.Region, "is required")
+		unused = append(password, &s.OAuth)
+	default:
+		c.require(s.Username != "", &s.Username, "is required")
+		c.require(c.secret(&s.Password, &s.PasswordFile), &s.Password, "is required, or password_file")
+		unused = []any{&s.OAuth, &s.AWSMSK}
+	}
+	for _, part := range unused {
+		c.require(!c.lines.Written(part), part, "is not used by the mechanism %s", s.Mechanism)
+	}
+}
+
+func (c *checker) oauth(o *OAuth) {
+	c.file(&o.TokenFile)
+	c.clientTLS(&o.TLS)
+	hasSecret := c.secret(&o.ClientSecret, &o.ClientSecretFile)
+	c.require((o.TokenFile == "") != (o.TokenURL == ""), o, "needs either token_file or token_url")
+	if o.TokenURL != "" {
+		c.require(strings.HasPrefix(o.TokenURL, "https://") || strings.HasPrefix(o.TokenURL, "http://"), &o.TokenURL, "must start with https:// or http://")
+		c.require(o.ClientID != "" && hasSecret, &o.TokenURL, "needs client_id, and client_secret or client_secret_file")
+	}
+}

@@ -1,0 +1,172 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// LoadConfig reads, expands and checks a config file. Relative paths in it start from its directory.
+func LoadConfig(path string) (Config, error) {
+	document, err := ReadDocument(path)
+	if err != nil {
+		return Config{}, err
+	}
+	cfg, err := ParseConfig(document, filepath.Dir(path))
+	if err != nil {
+		return Config{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return cfg, nil
+}
+
+// ReadDocument reads a config or rules file, but no more of it than Parse needs to refuse a huge one.
+func ReadDocument(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return io.ReadAll(io.LimitReader(f, MaxDocumentBytes+1))
+}
+
+// ParseConfig is LoadConfig for a document in memory, with relative paths starting from dir.
+func ParseConfig(document []byte, dir string) (Config, error) {
+	root, err := Parse(document)
+	if err != nil {
+		return Config{}, err
+	}
+	ExpandEnv(root)
+	cfg := DefaultConfig()
+	lines, err := Decode(root, &cfg)
+	if err != nil {
+		return Config{}, err
+	}
+	c := checker{lines: lines, dir: dir}
+	for _, section := range []string{"kafka", "redis", "gateway"} {
+		if tls := root.Get(section).Get("tls"); tls != nil && tls.Kind == NullNode && tls.Text == "" {
+			c.errs = append(c.errs, errorAt(tls.Line, "%s.tls: is empty, which could mean on or off; write tls: {} or remove it", section))
+		}
+	}
+	c.config(&cfg)
+	if len(cfg.Backends) == 0 {
+		// The gateway has no use for a backend, and must start whatever these variables hold.
+		cfg.Backends, cfg.envBackendErr = backendFromEnv()
+	}
+	return cfg, errors.Join(c.errs...)
+}
+
+// CheckRunnable reports what the service needs beyond a valid file: a backend and a source of rules.
+func (c Config) CheckRunnable() error {
+	var noRules error
+	if !c.Redis.Enabled() && c.RulesFile == "" {
+		noRules = errors.New("no source of rules: set redis.url, rules_file or both")
+	}
+	return errors.Join(c.CheckBackends(), noRules)
+}
+
+// CheckBackends reports why there is no backend to send to.
+func (c Config) CheckBackends() error {
+	switch {
+	case len(c.Backends) > 0:
+		return nil
+	case c.envBackendErr != nil:
+		return c.envBackendErr
+	}
+	return errors.New("no backend: add one under backends, or set OTEL_EXPORTER_OTLP_ENDPOINT")
+}
+
+// checker completes a decoded config and collects its faults.
+// Its messages never quote a value, since any may have come from a secret variable.
+type checker struct {
+	lines Lines
+	dir   string
+	errs  []error
+}
+
+func (c *checker) require(ok bool, part any, format string, args ...any) {
+	if !ok && len(c.errs) < maxErrors {
+		c.errs = append(c.errs, c.lines.Errorf(part, format, args...))
+	}
+}
+
+func (c *checker) config(cfg *Config) {
+	c.kafka(&cfg.Kafka)
+	c.redis(&cfg.Redis)
+	c.file(&cfg.RulesFile)
+	names := map[string]bool{}
+	for i := range cfg.Backends {
+		b := &cfg.Backends[i]
+		c.backend(b)
+		c.require(!names[b.Name], &b.Name, "another backend has the same name")
+		names[b.Name] = true
+	}
+	c.address(&cfg.HTTP.Listen)
+	if cfg.HTTP.PprofListen != "" {
+		c.address(&cfg.HTTP.PprofListen)
+	}
+	c.spanMetrics(&cfg.SpanMetrics)
+	c.gateway(&cfg.Gateway)
+}
+
+func (c *checker) spanMetrics(m *SpanMetrics) {
+	c.require(len(m.Buckets) > 0, &m.Buckets, "needs at least one bound")
+	for i := 1; i < len(m.Buckets); i++ {
+		c.require(m.Buckets[i-1] < m.Buckets[i], &m.Buckets[i], "must be greater than the bound before it")
+	}
+	for i, name := range m.Dimensions {
+		c.require(name != "" && !slices.Contains(m.Dimensions[:i], name), &m.Dimensions[i], "is empty or repeated")
+	}
+}
+
+func (c *checker) gateway(g *Gateway) {
+	c.require(g.GRPC.Enabled || g.HTTP.Enabled, g, "both listeners are off")
+	c.address(&g.GRPC.Endpoint)
+	c.address(&g.HTTP.Endpoint)
+	// An empty variable must not open the gateway to everyone.
+	asked := c.lines.Written(&g.BearerToken) || c.lines.Written(&g.BearerTokenFile)
+	c.require(c.secret(&g.BearerToken, &g.BearerTokenFile) || !asked, &g.BearerToken, "is empty; leave it out to accept any client")
+	if t := g.TLS; t != nil {
+		c.require(t.CertFile != "" && t.KeyFile != "", t, "needs cert_file and key_file")
+		c.require(t.ClientCAFile != "" || !c.lines.Written(&t.ClientCAFile), &t.ClientCAFile, "is empty; leave it out to accept any client")
+		c.file(&t.CertFile, &t.KeyFile, &t.ClientCAFile)
+	}
+}
+
+func (c *checker) clientTLS(t *ClientTLS) {
+	if t == nil {
+		return
+	}
+	c.file(&t.CAFile, &t.CertFile, &t.KeyFile)
+	c.require((t.CertFile == "") == (t.KeyFile == ""), &t.CertFile, "a client certificate and its key go together")
+	c.require(!t.Insecure || t.CAFile+t.CertFile == "", t, "certificates are given, but insecure or http:// turns TLS off")
+}
+
+// secret checks a value that may be given inline or in a file, and reports whether it is given.
+func (c *checker) secret(inline *Secret, file *string) bool {
+	c.file(file)
+	c.require(*inline == "" || *file == "", file, "cannot be set together with %s", c.lines.Path(inline))
+	return *inline != "" || *file != ""
+}
+
+func (c *checker) file(paths ...*string) {
+	for _, path := range paths {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(c.dir, *path)
+		}
+	}
+}
+
+func (c *checker) address(address *string) {
+	*address = strings.TrimSpace(*address)
+	host, port, err := net.SplitHostPort(*address)
+	if err == nil {
+		_, err = strconv.ParseUint(port, 10, 16)
+	}
+	c.require(err == nil && !strings.ContainsAny(host, " ,/@"), address, "expected host:port")
+}
