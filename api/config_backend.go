@@ -81,6 +81,14 @@ var (
 	headerValue = regexp.MustCompile(`^[ -~]*$`)
 )
 
+// CheckHeaderValue reports whether gRPC can send a header's value. The error does not show it.
+func CheckHeaderValue(name, value string) error {
+	if !headerValue.MatchString(value) && !strings.HasSuffix(name, "-bin") {
+		return fmt.Errorf("the value of %q must be one line of printable ASCII", name)
+	}
+	return nil
+}
+
 func (c *checker) backend(b *Backend) {
 	scheme, address, hasScheme := strings.Cut(strings.TrimSpace(b.Endpoint), "://")
 	if hasScheme {
@@ -120,7 +128,8 @@ func (c *checker) backend(b *Backend) {
 	b.HeaderFiles = lowerHeaderNames(c, &b.HeaderFiles, seen)
 	for name, value := range b.Headers {
 		b.Headers[name] = Secret(strings.TrimSpace(string(value)))
-		c.require(headerValue.MatchString(string(b.Headers[name])) || strings.HasSuffix(name, "-bin"), &b.Headers, "the value of %q must be printable ASCII", name)
+		err := CheckHeaderValue(name, string(b.Headers[name]))
+		c.require(err == nil, &b.Headers, "%v", err)
 	}
 	for name, path := range b.HeaderFiles {
 		c.file(&path)

@@ -1,0 +1,31 @@
+package api
+
+import "time"
+
+// The places that rules come from.
+const (
+	OriginRedis = "redis"
+	OriginFile  = "file"
+)
+
+// RulesStatus describes the rules in force in one replica.
+type RulesStatus struct {
+	// Origin is OriginRedis or OriginFile, or empty while there are no valid rules.
+	Origin string `json:"origin,omitempty"`
+	// Version is the start of the document's SHA-256, in hex.
+	Version string    `json:"version,omitempty"`
+	Since   time.Time `json:"since,omitzero"`
+	// Document is as written, with no variable expanded.
+	Document string `json:"document,omitempty"`
+	// Problem says why the configured source is not being followed just now, if it is not.
+	Problem     string        `json:"problem,omitempty"`
+	LastRefusal *RulesRefusal `json:"last_refusal,omitempty"`
+}
+
+// RulesRefusal describes a rules document that was not applied.
+type RulesRefusal struct {
+	Origin  string    `json:"origin"`
+	Version string    `json:"version"`
+	Time    time.Time `json:"time"`
+	Reason  string    `json:"reason"`
+}

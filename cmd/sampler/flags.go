@@ -1,0 +1,57 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/throttle"
+)
+
+// configFlag adds --config to cmd and its subcommands. The function it returns, for use in RunE,
+// loads that file and makes the logger that it asks for.
+func configFlag(cmd *cobra.Command) func() (api.Config, *slog.Logger, error) {
+	path := cmd.PersistentFlags().StringP("config", "c", cmp.Or(os.Getenv("SAMPLER_CONFIG"), "sampler.yaml"), "the config `file`; SAMPLER_CONFIG sets the default")
+	return func() (api.Config, *slog.Logger, error) {
+		cfg, err := api.LoadConfig(*path)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("%w; name the config file with --config", err)
+		}
+		if err != nil {
+			return api.Config{}, nil, err
+		}
+		return cfg, newLogger(cmd.ErrOrStderr(), cfg.Log), nil
+	}
+}
+
+func newLogger(w io.Writer, cfg api.Log) *slog.Logger {
+	options := &slog.HandlerOptions{Level: cfg.Level}
+	var handler slog.Handler = slog.NewTextHandler(w, options)
+	if cfg.Format == "json" {
+		handler = slog.NewJSONHandler(w, options)
+	}
+	return slog.New(throttle.Handler(handler))
+}
+
+// jsonFlag adds --json to cmd and its subcommands. The function it returns, for use in RunE,
+// prints a result to standard output: as JSON if asked, and otherwise by calling text.
+func jsonFlag(cmd *cobra.Command) func(result any, text func(io.Writer) error) error {
+	asJSON := cmd.PersistentFlags().Bool("json", false, "print the result as JSON")
+	return func(result any, text func(io.Writer) error) error {
+		if !*asJSON {
+			return text(cmd.OutOrStdout())
+		}
+		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(result)
+	}
+}
