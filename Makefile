@@ -1,0 +1,26 @@
+VERSION   ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null || echo v0.0.0-dev)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST      ?= dist
+
+.PHONY: build demo test test-real lint dist
+
+build:
+	go build -o bin/sampler ./cmd/sampler
+
+demo: build
+	bin/sampler demo
+
+# Needs only Go.
+test:
+	go test ./...
+
+# Starts real servers on loopback; .ci/run installs them.
+test-real:
+	go test -tags real -count 1 -timeout 30m ./test/real/...
+
+lint:
+	go vet -tags real ./...
+	golangci-lint run
+
+dist:
+	deploy/dist.sh $(VERSION) $(DIST) $(PLATFORMS)

@@ -1,0 +1,63 @@
+package servers
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+)
+
+// Run runs a program in dir to its end and returns its standard output. An
+// error quotes all that it wrote.
+func Run(ctx context.Context, dir, program string, args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Stderr, cmd.SysProcAttr = dir, &stderr, dieWithParent()
+	stdout, err := cmd.Output()
+	if err != nil {
+		return string(stdout), fmt.Errorf("%s: %w\n%s%s", cmd, err, stdout, &stderr)
+	}
+	return string(stdout), nil
+}
+
+// Root returns the top directory of the checkout.
+var Root = sync.OnceValues(func() (string, error) {
+	dir, err := Run(context.Background(), "", "go", "list", "-m", "-f", "{{.Dir}}")
+	return strings.TrimSpace(dir), err
+})
+
+// SamplerBinary and CollectorBinary build their program on first use, and return its path.
+var (
+	SamplerBinary   = buildOnce("cmd/sampler")
+	CollectorBinary = buildOnce("test/collector")
+)
+
+// buildOnce builds to a fixed path, where Go finds the last build and skips linking if it is current.
+func buildOnce(pkg string) func() (string, error) {
+	return sync.OnceValues(func() (string, error) {
+		root, err := Root()
+		if err != nil {
+			return "", err
+		}
+		binary := filepath.Join(root, "bin", "test", filepath.Base(pkg))
+		_, err = Run(context.Background(), filepath.Join(root, pkg), "go", "build", "-buildvcs=false", "-o", binary, ".")
+		return binary, err
+	})
+}
+
+// writeNew gives each file a name of its own, so that programs can share a directory.
+func writeNew(dir, pattern, content string) (string, error) {
+	file, err := os.CreateTemp(dir, pattern)
+	if err != nil {
+		return "", err
+	}
+	if _, err := file.WriteString(content); err != nil {
+		_ = file.Close()
+		return "", err
+	}
+	return file.Name(), file.Close()
+}
