@@ -1,0 +1,130 @@
+package kafka
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Record is a record as Log.Read lends it.
+type Record struct {
+	Offset     int64
+	Timestamp  time.Duration // since the Unix epoch
+	Key, Value []byte
+	Headers    []kmsg.Header
+	OpensBatch bool // it is the first of its batch to be visited
+	// Err, if set, says why the rest of a batch cannot be opened. Value is then the batch as Kafka stores it.
+	Err error
+}
+
+// The layout of a record batch, as far as we must know it to find the next.
+const (
+	lengthAt, lengthEnd = 8, 12
+	magicAt             = 16
+	checkedFrom         = 21
+
+	codecBits        = 0x07
+	logAppendTimeBit = 0x08
+	transactionalBit = 0x10
+	controlBit       = 0x20
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// walk visits the records of a fetch that are at or past the cursor and not aborted.
+func (l *Log) walk(c *Cursor, fetched *kmsg.FetchResponseTopicPartition, visit func(*Record) bool) error {
+	aborted := fetched.AbortedTransactions
+	w := walker{log: l, cursor: c, visit: visit}
+	defer w.release()
+	for rest := fetched.RecordBatches; len(rest) > magicAt; {
+		size := lengthEnd + int(binary.BigEndian.Uint32(rest[lengthAt:]))
+		if size > len(rest) {
+			break // brokers cut the last batch at the size asked for
+		}
+		if rest[magicAt] != 2 {
+			return fmt.Errorf("message format %d is from before Kafka 0.11", rest[magicAt])
+		}
+		raw, b := rest[:size], &w.batch
+		rest = rest[size:]
+		if err := b.UnsafeReadFrom(raw); err != nil {
+			return fmt.Errorf("the batch at offset %d: %w", c.Offset, err)
+		}
+		next := b.FirstOffset + int64(b.LastOffsetDelta) + 1
+		covers := func(t kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
+			return t.ProducerID == b.ProducerID && t.FirstOffset < next
+		}
+		switch {
+		case b.Attributes&controlBit != 0: // ends its producer's transaction
+			aborted = slices.DeleteFunc(aborted, covers)
+		case next <= c.Offset || b.Attributes&transactionalBit != 0 && slices.ContainsFunc(aborted, covers):
+		case crc32.Checksum(raw[checkedFrom:], castagnoli) != uint32(b.CRC):
+			return fmt.Errorf("the batch at offset %d fails its checksum", b.FirstOffset)
+		case !w.visitBatch(raw, next):
+			return nil
+		}
+		c.Offset = max(c.Offset, next)
+		c.read = lastRead{b.PartitionLeaderEpoch, next}
+	}
+	return nil
+}
+
+// walker holds what one walk reuses from record to record.
+type walker struct {
+	inflater
+	log    *Log
+	cursor *Cursor
+	visit  func(*Record) bool
+	batch  kmsg.RecordBatch
+	parsed kmsg.Record
+	record Record
+}
+
+// visitBatch reports whether the visitor wants more.
+func (w *walker) visitBatch(raw []byte, next int64) bool {
+	b, c := &w.batch, w.cursor
+	records, err := w.inflate(b.Records, kgo.CompressionCodecType(b.Attributes&codecBits), w.log)
+	opens := true
+	for err == nil && len(records) > 0 && c.Offset < next {
+		length, n := binary.Varint(records)
+		if n <= 0 || length < 0 || length > int64(len(records)-n) || w.parsed.UnsafeReadFrom(records[:n+int(length)]) != nil {
+			err = errors.New("a malformed record")
+			break
+		}
+		records = records[n+int(length):]
+		r := &w.parsed
+		offset := b.FirstOffset + int64(r.OffsetDelta)
+		if offset < c.Offset || offset >= next {
+			continue
+		}
+		millis := b.FirstTimestamp + r.TimestampDelta64
+		if b.Attributes&logAppendTimeBit != 0 {
+			millis = b.MaxTimestamp
+		}
+		w.record = Record{Offset: offset, Timestamp: timestamp(millis), Key: r.Key, Value: r.Value, Headers: r.Headers, OpensBatch: opens}
+		c.Offset, opens = offset+1, false
+		if !w.visit(&w.record) {
+			return false
+		}
+	}
+	if err == nil {
+		return true
+	}
+	w.record = Record{
+		Offset: max(c.Offset, b.FirstOffset), Timestamp: timestamp(b.MaxTimestamp), Value: raw, OpensBatch: opens,
+		Err: fmt.Errorf("the batch of offsets %d to %d: %w", b.FirstOffset, next-1, err),
+	}
+	c.Offset = next
+	return w.visit(&w.record)
+}
+
+// timestamp keeps any producer's idea of the time within what arithmetic can take.
+func timestamp(millis int64) time.Duration {
+	return time.Duration(min(max(millis, 0), math.MaxInt64/2/int64(time.Millisecond))) * time.Millisecond
+}

@@ -1,0 +1,98 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Committed reads a group's commits without joining it. If stable, it fails
+// while a transaction that would move one of them is undecided.
+func (l *Log) Committed(ctx context.Context, group string, partitions []Partition, stable bool) (map[Partition]Commit, error) {
+	byTopic := map[string][]int32{}
+	commits := make(map[Partition]Commit, len(partitions))
+	for _, p := range partitions {
+		byTopic[p.Topic] = append(byTopic[p.Topic], p.Index)
+		commits[p] = Commit{Offset: -1}
+	}
+	request := kmsg.NewPtrOffsetFetchRequest()
+	request.Group, request.RequireStable = group, stable
+	for topic, indexes := range byTopic {
+		request.Topics = append(request.Topics, kmsg.OffsetFetchRequestTopic{Topic: topic, Partitions: indexes})
+	}
+	response, err := request.RequestWith(ctx, l.client)
+	if err == nil {
+		err = kerr.ErrorForCode(response.ErrorCode)
+	}
+	if errors.Is(err, kerr.GroupIDNotFound) {
+		return commits, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the commits of group %s: %w", group, err)
+	}
+	answered := 0
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return nil, fmt.Errorf("the commit of group %s on %s/%d: %w", group, topic.Topic, p.Partition, err)
+			}
+			commit := Commit{Offset: p.Offset}
+			if p.Metadata != nil {
+				commit.Metadata = *p.Metadata
+			}
+			commits[Partition{topic.Topic, p.Partition}] = commit
+			answered++
+		}
+	}
+	if answered != len(partitions) || len(commits) != len(partitions) {
+		return nil, fmt.Errorf("the commits of group %s: the answer does not match the question", group)
+	}
+	return commits, nil
+}
+
+// Resume finds where a group reads a partition next: at its commit, or with
+// none, at the start. So a partition that is added later is read whole.
+func (l *Log) Resume(ctx context.Context, group string, p Partition) (Commit, error) {
+	only := []Partition{p}
+	commits, err := l.Committed(ctx, group, only, true)
+	if err != nil || commits[p].Offset >= 0 {
+		return commits[p], err
+	}
+	starts, err := l.Starts(ctx, only)
+	return Commit{Offset: starts[p]}, err
+}
+
+// StartAtEnd commits the end of a topic for a group that has never read it.
+// Call it before joining: the broker takes such a commit only for an empty
+// group, which settles the race between replicas that start together.
+func (l *Log) StartAtEnd(ctx context.Context, group, topic string) error {
+	partitions, err := l.Partitions(ctx, topic)
+	if err != nil {
+		return err
+	}
+	commits, err := l.Committed(ctx, group, partitions, false)
+	if err != nil {
+		return err
+	}
+	for _, c := range commits {
+		if c.Offset >= 0 {
+			return nil
+		}
+	}
+	ends, err := l.Ends(ctx, partitions)
+	if err != nil {
+		return err
+	}
+	var offsets kadm.Offsets
+	for p, end := range ends {
+		offsets.AddOffset(p.Topic, p.Index, end, -1)
+	}
+	if err = kadm.NewClient(l.client).CommitAllOffsets(ctx, group, offsets); errors.Is(err, kerr.UnknownMemberID) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,167 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Partition names one partition of a topic.
+type Partition struct {
+	Topic string
+	Index int32
+}
+
+func (p Partition) String() string { return fmt.Sprintf("%s/%d", p.Topic, p.Index) }
+
+// Limits bound the memory of a Log.
+type Limits struct {
+	Fetches    int // how many may be in flight or being read
+	FetchBytes int // the size of each; a single larger batch still comes whole
+	BatchBytes int // the largest batch, once decompressed
+}
+
+// Log reads committed records from any offset of any partition. Following a
+// topic, re-reading it and loading the journal all go through it.
+//
+// It sends its own fetch requests through a franz-go client, because polling
+// one decompresses a whole response at once, which no setting bounds, and
+// cannot stop or skip within it. Fetches never wait at the broker, so all
+// partitions can share a connection; Ends says when there is something to read.
+type Log struct {
+	client *kgo.Client
+	rack   string
+	limits Limits
+	slots  chan struct{}
+	large  sync.Mutex // held while a batch outgrows the pooled buffers
+}
+
+// NewLog returns a Log that is safe for concurrent use. With a rack, it reads
+// from the replica that the leader recommends.
+func NewLog(client *kgo.Client, rack string, limits Limits) *Log {
+	return &Log{client: client, rack: rack, limits: limits, slots: make(chan struct{}, limits.Fetches)}
+}
+
+// Cursor is a reader's place in a partition. It is not safe for concurrent use.
+type Cursor struct {
+	Partition
+	// Offset is the next to read. A visitor may raise it to skip ahead.
+	Offset int64
+
+	route  *route // nil until looked up, and after any error
+	failed bool   // so cached metadata is suspect
+	read   lastRead
+}
+
+// lastRead is the leader epoch of a batch and the offset after it, which is zero before the first.
+type lastRead struct {
+	epoch int32
+	next  int64
+}
+
+// Extent is what a fetch learned.
+type Extent struct {
+	End   int64 // the offset before which all transactions are decided
+	Bytes int   // as transferred
+}
+
+// GapError says that the cursor's offset does not exist, and where it now stands instead.
+type GapError struct{ From, To int64 }
+
+// Truncated reports whether the log lost its end, in an unclean election or
+// by being created again. Otherwise retention took its start.
+func (e *GapError) Truncated() bool { return e.To < e.From }
+
+func (e *GapError) Error() string {
+	if e.Truncated() {
+		return fmt.Sprintf("the log was truncated from offset %d to %d", e.From, e.To)
+	}
+	return fmt.Sprintf("retention deleted offsets %d to %d", e.From, e.To-1)
+}
+
+// Read fetches once, at most maxBytes if that is below the Log's limit, and
+// visits the records from the cursor on until visit returns false. A record is
+// valid only during its visit, which holds one of the Log's fetches and so must not block.
+func (l *Log) Read(ctx context.Context, c *Cursor, maxBytes int, visit func(*Record) bool) (Extent, error) {
+	select {
+	case l.slots <- struct{}{}:
+		defer func() { <-l.slots }()
+	case <-ctx.Done():
+		return Extent{}, ctx.Err()
+	}
+	fetched, err := l.fetch(ctx, c, min(maxBytes, l.limits.FetchBytes))
+	if err == nil {
+		err = l.walk(c, fetched, visit)
+	}
+	if err != nil {
+		c.route, c.failed = nil, true
+		return Extent{}, fmt.Errorf("reading %s: %w", c.Partition, err)
+	}
+	return Extent{End: fetched.LastStableOffset, Bytes: len(fetched.RecordBatches)}, nil
+}
+
+const readCommitted = 1
+
+func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int) (*kmsg.FetchResponseTopicPartition, error) {
+	if c.route == nil || time.Now().After(c.route.expires) {
+		if err := l.locate(ctx, c); err != nil {
+			return nil, err
+		}
+	}
+	partition := kmsg.NewFetchRequestTopicPartition()
+	partition.Partition, partition.FetchOffset, partition.PartitionMaxBytes = c.Index, c.Offset, int32(maxBytes)
+	partition.CurrentLeaderEpoch = c.route.epoch
+	request := kmsg.NewPtrFetchRequest()
+	request.ReplicaID, request.IsolationLevel, request.MaxBytes, request.Rack = -1, readCommitted, int32(maxBytes), l.rack
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: c.Topic, TopicID: c.route.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+
+	response, err := request.RequestWith(ctx, l.client.Broker(int(c.route.replica)))
+	if err != nil {
+		return nil, err
+	}
+	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
+		return nil, err
+	}
+	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
+		return nil, errors.New("the broker's answer left the partition out")
+	}
+	fetched, fromLeader := &response.Topics[0].Partitions[0], c.route.replica == c.route.leader
+	switch err := kerr.ErrorForCode(fetched.ErrorCode); {
+	case errors.Is(err, kerr.OffsetOutOfRange):
+		return nil, l.outOfRange(ctx, c)
+	case err != nil:
+		return nil, err
+	case fromLeader && fetched.PreferredReadReplica >= 0 && fetched.PreferredReadReplica != c.route.leader:
+		c.route.replica = fetched.PreferredReadReplica
+		return l.fetch(ctx, c, maxBytes)
+	}
+	return fetched, nil
+}
+
+// ReadTo reads on until the cursor reaches an offset, or the log's end if that
+// comes first, or visit returns false. It passes over what retention has deleted.
+func (l *Log) ReadTo(ctx context.Context, c *Cursor, end int64, visit func(*Record) bool) error {
+	for more := true; more && c.Offset < end; {
+		before := c.Offset
+		extent, err := l.Read(ctx, c, l.limits.FetchBytes, func(r *Record) bool {
+			more = r.Offset < end && visit(r)
+			return more
+		})
+		if gap, ok := errors.AsType[*GapError](err); ok && !gap.Truncated() {
+			continue
+		}
+		if err != nil || c.Offset >= extent.End {
+			return err
+		}
+		if c.Offset == before {
+			return fmt.Errorf("reading %s: the broker sent nothing at offset %d, short of the end", c.Partition, c.Offset)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,116 @@
+package kafka
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// route says where a partition's fetches go.
+type route struct {
+	topicID         [16]byte
+	leader, replica int32 // brokers
+	epoch           int32 // the leader's
+	expires         time.Time
+}
+
+const (
+	// routeLife lets the leader recommend another replica from time to time.
+	routeLife = 5 * time.Minute
+	// How old cached metadata may be, normally and after an error.
+	metadataAge, freshMetadataAge = 5 * time.Second, 100 * time.Millisecond
+)
+
+func (l *Log) metadata(ctx context.Context, topic string, age time.Duration) (*kmsg.MetadataResponseTopic, error) {
+	request := kmsg.NewPtrMetadataRequest()
+	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
+	response, err := l.client.RequestCachedMetadata(ctx, request, age)
+	if err != nil {
+		return nil, err
+	}
+	if len(response.Topics) != 1 {
+		return nil, kerr.UnknownTopicOrPartition
+	}
+	return &response.Topics[0], kerr.ErrorForCode(response.Topics[0].ErrorCode)
+}
+
+func (l *Log) locate(ctx context.Context, c *Cursor) error {
+	age := metadataAge
+	if c.failed {
+		age = freshMetadataAge
+	}
+	topic, err := l.metadata(ctx, c.Topic, age)
+	if err != nil {
+		return err
+	}
+	for _, p := range topic.Partitions {
+		if p.Partition != c.Index {
+			continue
+		}
+		if p.Leader < 0 {
+			return kerr.LeaderNotAvailable
+		}
+		c.route = &route{topicID: topic.TopicID, leader: p.Leader, replica: p.Leader, epoch: p.LeaderEpoch, expires: time.Now().Add(routeLife)}
+		c.failed = false
+		return l.checkEpoch(ctx, c)
+	}
+	return kerr.UnknownTopicOrPartition
+}
+
+// checkEpoch asks a new leader whether it has all that we read from the old
+// one. After an unclean election it may hold other records at those offsets.
+func (l *Log) checkEpoch(ctx context.Context, c *Cursor) error {
+	if c.read.next == 0 || c.read.epoch < 0 || c.read.epoch >= c.route.epoch {
+		return nil
+	}
+	request := kmsg.NewPtrOffsetForLeaderEpochRequest()
+	request.ReplicaID = -1
+	request.Topics = []kmsg.OffsetForLeaderEpochRequestTopic{{Topic: c.Topic, Partitions: []kmsg.OffsetForLeaderEpochRequestTopicPartition{
+		{Partition: c.Index, CurrentLeaderEpoch: c.route.epoch, LeaderEpoch: c.read.epoch},
+	}}}
+	response, err := request.RequestWith(ctx, l.client.Broker(int(c.route.leader)))
+	if err != nil {
+		return err
+	}
+	for _, topic := range response.Topics {
+		for _, p := range topic.Partitions {
+			if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
+				return err
+			}
+			if p.EndOffset >= 0 && p.EndOffset < c.read.next {
+				return c.moveTo(p.EndOffset)
+			}
+		}
+	}
+	return nil
+}
+
+// outOfRange moves the cursor to the nearer end of the log.
+func (l *Log) outOfRange(ctx context.Context, c *Cursor) error {
+	only := []Partition{c.Partition}
+	starts, err := l.list(ctx, only, earliest, readCommitted)
+	if err != nil {
+		return err
+	}
+	if start := starts[c.Partition]; c.Offset < start {
+		return c.moveTo(start)
+	}
+	ends, err := l.list(ctx, only, latest, 0)
+	if err != nil {
+		return err
+	}
+	if c.Offset > ends[c.Partition] {
+		// Where the old records end is not known, so none may be passed over.
+		return c.moveTo(starts[c.Partition])
+	}
+	return errors.New("a replica does not have the offset yet")
+}
+
+func (c *Cursor) moveTo(offset int64) error {
+	gap := &GapError{From: c.Offset, To: offset}
+	c.Offset, c.read = offset, lastRead{}
+	return gap
+}
