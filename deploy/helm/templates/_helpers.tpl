@@ -58,6 +58,8 @@ otlp-{{ $protocol }}: {{ include "tailrace.port" $listener.endpoint }}
 {{/* A workload's config file. Neither gets the other's part, so neither needs the other's secrets. */}}
 {{- define "tailrace.config" -}}
 {{- $config := .root.Values.config -}}
+{{- $_ := required "config.kafka.brokers is required" (first $config.kafka.brokers) -}}
+{{- $_ = required "config.backends is required: at least one, with an endpoint" (first $config.backends) -}}
 {{- include "tailrace.refuseSecrets" (dict "path" "config" "value" $config) -}}
 {{- if eq .component "gateway" -}}
 {{ pick $config "kafka" "gateway" "http" "log" | toYaml }}
