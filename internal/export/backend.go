@@ -1,0 +1,161 @@
+package export
+
+import (
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tailrace/tailrace/api"
+)
+
+const (
+	linger       = 100 * time.Millisecond // how long a trace waits for others to share its request
+	blockedAfter = 5 * time.Second
+	logInterval  = 10 * time.Second
+)
+
+// A parcel is a trace, or a piece of one, that one backend has yet to acknowledge.
+type parcel struct {
+	trace   *shipment
+	backend *backend
+	request []byte // shared between backends; nil once released
+	size    int    // of the request, even after that
+	spans   int
+}
+
+func (p *parcel) released() bool { return p.request == nil }
+
+func (p *parcel) release() {
+	if !p.released() {
+		p.request = nil
+		p.backend.bytes -= p.size
+	}
+}
+
+// A batch is the parcels that travel in one request.
+type batch struct {
+	parcels  []*parcel
+	since    time.Time // when they first left the queue
+	failures int       // in a row, which sets the pause
+}
+
+// A backend is the queue of one receiver. All its methods in this file need Exporter.mu.
+type backend struct {
+	e      *Exporter
+	config api.Backend
+	client *client
+	meters meters
+
+	log                               *slog.Logger
+	logFailed, logRejected, logResize rate.Sometimes
+	failing                           atomic.Bool // the log's last word is a failure
+
+	queue   []*parcel
+	queued  int       // bytes in queue
+	due     time.Time // when the queue leaves although it fills no request
+	timer   *time.Timer
+	again   []*batch // halves and pieces of earlier batches; the last goes first
+	sending map[*batch]struct{}
+	bytes   int // of all parcels not released
+	limit   sizeLimit
+	hold    time.Time // the backend asked for no request before this
+}
+
+func newBackend(e *Exporter, config api.Backend, client *client, log *slog.Logger) *backend {
+	b := &backend{
+		e: e, config: config, client: client,
+		log:         log.With("backend", config.Name, "endpoint", config.Endpoint),
+		logFailed:   rate.Sometimes{Interval: logInterval},
+		logRejected: rate.Sometimes{Interval: logInterval},
+		logResize:   rate.Sometimes{Interval: logInterval},
+		sending:     map[*batch]struct{}{},
+		limit:       sizeLimit{configured: config.MaxRequestBytes},
+	}
+	b.timer = time.AfterFunc(linger, func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		b.dispatch()
+	})
+	b.timer.Stop()
+	return b
+}
+
+func (b *backend) enqueue(p *parcel) {
+	if len(b.queue) == 0 {
+		b.due = time.Now().Add(linger)
+		b.timer.Reset(linger)
+	}
+	b.queue = append(b.queue, p)
+	b.queued += p.size
+}
+
+// purge takes released parcels out of the queue, which may not move for hours.
+func (b *backend) purge() {
+	b.queue = slices.DeleteFunc(b.queue, func(p *parcel) bool {
+		if p.released() {
+			b.queued -= p.size
+		}
+		return p.released()
+	})
+}
+
+func (b *backend) flush() {
+	b.due = time.Now()
+	b.dispatch()
+}
+
+// dispatch starts as many requests as are ready and allowed.
+func (b *backend) dispatch() {
+	for len(b.sending) < b.config.SendingQueue.NumConsumers && b.e.ctx.Err() == nil {
+		next := b.next(time.Now())
+		if next == nil {
+			return
+		}
+		b.sending[next] = struct{}{}
+		b.e.work.Go(func() { b.deliver(next) })
+	}
+}
+
+func (b *backend) next(now time.Time) *batch {
+	if last := len(b.again) - 1; last >= 0 {
+		next := b.again[last]
+		b.again = slices.Delete(b.again, last, last+1)
+		return next
+	}
+	full := b.limit.join(now)
+	if len(b.queue) == 0 || b.queued < full && now.Before(b.due) {
+		return nil
+	}
+	n, size := fit(b.queue, full)
+	next := &batch{parcels: slices.Clone(b.queue[:n]), since: now}
+	clear(b.queue[:n])
+	b.queue, b.queued = b.queue[n:], b.queued-size
+	return next
+}
+
+// fit counts the leading parcels that stay within the limit, but at least one.
+func fit(parcels []*parcel, limit int) (n, size int) {
+	for ; n < len(parcels) && (n == 0 || size+parcels[n].size <= limit); n++ {
+		size += parcels[n].size
+	}
+	return n, size
+}
+
+// redo puts parts of a batch ahead of the queue, each to go in a request of its own.
+func (b *backend) redo(of *batch, parts ...[]*parcel) {
+	for _, part := range slices.Backward(parts) {
+		b.again = append(b.again, &batch{parcels: slices.Clone(part), since: of.since, failures: of.failures})
+	}
+}
+
+func (b *backend) blocked() bool {
+	for sent := range b.sending {
+		if b.bytes > 0 && time.Since(sent.since) >= blockedAfter {
+			return true
+		}
+	}
+	return false
+}

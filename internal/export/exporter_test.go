@@ -1,0 +1,293 @@
+package export
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/status"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/shop"
+	"github.com/tailrace/tailrace/internal/testbed"
+)
+
+func TestTracesOfAllStreamsShareFewRequests(t *testing.T) {
+	t.Parallel()
+	for _, compression := range []string{api.CompressionGzip, api.CompressionZstd, api.CompressionNone} {
+		t.Run(compression, func(t *testing.T) {
+			t.Parallel()
+			apm := testbed.Backend(t, sandbox.BackendOptions{})
+			apm.SetHook(func(ctx context.Context, _ *sandbox.Request) error {
+				got := grpc.ServerTransportStreamFromContext(ctx).(interface{ RecvCompress() string }).RecvCompress()
+				if want := strings.TrimPrefix(compression, api.CompressionNone); got != want {
+					t.Errorf("compressed with %q", got)
+				}
+				return nil
+			})
+			config := configFor(apm.Addr)
+			config.Compression = compression
+			f, traces := start(t, config), traffic(1, 400, 500)
+			a, b := f.partition().send(traces[:200]...), f.partition().send(traces[200:]...)
+			a.awaitAll()
+			b.awaitAll()
+			wantExactly(t, apm, traces)
+			totals := apm.Totals()
+			if counted := testutil.ToFloat64(f.backends[0].meters.spans); totals.Requests > 10 || int(counted) != totals.Spans || f.heldBytes() != 0 {
+				t.Errorf("%+v; %v spans counted, %d bytes held", totals, counted, f.heldBytes())
+			}
+		})
+	}
+}
+
+func TestBrokenSpansAreSetAsideAndTextIsMended(t *testing.T) {
+	t.Parallel()
+	f, apm := startWith(t, sandbox.BackendOptions{}, nil)
+	trace := merged(traffic(1, 2, 0))
+	trace.Fragments[0].Spans()[0].Links = []*tracepb.Span_Link{{TraceId: []byte("short")}}
+	trace.Fragments[1].Spans()[0].Name = "~~"
+	p := f.partition()
+	p.Send([]Trace{p.next(trace.ID, bytes.Replace(shop.Encode(trace.Fragments...), []byte("\x02~~"), []byte("\x02\xe6\x9d"), 1)), p.next(trace.ID, nil)})
+	p.awaitAll()
+	if audit, letters := apm.Audit([]shop.Trace{trace}), f.stored(); audit.Lost != 1 || p.deadSpans[0] != 1 || len(letters) != 1 || !strings.Contains(letters[0].Reason, "Link.trace_id") {
+		t.Errorf("%v; dead spans %v; letters %+v", audit, p.deadSpans, letters)
+	}
+}
+
+func TestEveryBackendMustAnswerAndNoneIsSentATraceTwice(t *testing.T) {
+	t.Parallel()
+	fast, slow := testbed.Backend(t, sandbox.BackendOptions{}), testbed.Backend(t, sandbox.BackendOptions{})
+	slow.SetHook(func(context.Context, *sandbox.Request) error { return status.Error(codes.Unavailable, "not yet") })
+	f, traces := start(t, configFor(fast.Addr), configFor(slow.Addr)), traffic(1, 30, 0)
+	p := f.partition().send(traces...)
+	testbed.Eventually(t, "the fast backend", func() bool { return fast.Has(traces...) && f.logged("not yet") > 0 })
+	if p.settledCount() != 0 {
+		t.Fatal("settled before the slow backend answered")
+	}
+	slow.SetHook(refusing(status.Error(codes.InvalidArgument, "no"), traces[0]))
+	p.awaitAll()
+	wantExactly(t, fast, traces)
+	wantExactly(t, slow, traces[1:])
+	if letters := f.stored(); len(letters) != 1 || letters[0].Backend != slow.Addr {
+		t.Errorf("%d letters", len(letters))
+	}
+}
+
+func TestABackendThatIsDownIsWaitedForAndUsedOnItsReturn(t *testing.T) {
+	t.Parallel()
+	gone := testbed.Backend(t, sandbox.BackendOptions{})
+	gone.Close()
+	config := configFor(gone.Addr)
+	config.Name, config.RetryOnFailure = "apm", api.Retry{InitialInterval: api.Duration(time.Hour), MaxInterval: api.Duration(time.Hour)}
+	f := start(t, config)
+	testbed.Eventually(t, "the log line", func() bool { return f.logged(`"waiting for the backend" backend=apm`) == 1 })
+	traces := traffic(1, 20, 0)
+	kept, revoked := f.partition().send(traces[:10]...), f.partition().send(traces[10:]...)
+	testbed.Eventually(t, "an attempt", func() bool { return f.logged("retrying") > 0 })
+	revoked.Close(context.Background()) // has nothing to wait for
+
+	apm := testbed.Backend(t, sandbox.BackendOptions{Addr: gone.Addr})
+	kept.awaitAll()
+	wantExactly(t, apm, traces[:10])
+}
+
+func TestCloseFinishesWhatIsInFlightAndWithdrawsTheRest(t *testing.T) {
+	t.Parallel()
+	apm, g := testbed.Backend(t, sandbox.BackendOptions{}), newGate()
+	apm.SetHook(g.hook)
+	config := configFor(apm.Addr)
+	config.SendingQueue.NumConsumers = 1
+	f, traces := start(t, config), traffic(1, 20, 0)
+	p := f.partition().send(traces[:10]...)
+	<-g.entered
+	inFlight := f.heldBytes()
+	p.send(traces[10:]...)
+	var closing sync.WaitGroup
+	closing.Go(func() { p.Close(context.Background()) })
+	testbed.Eventually(t, "the withdrawal", func() bool { return f.heldBytes() == inFlight })
+	close(g.opened)
+	closing.Wait()
+	if p.settledCount() != 10 {
+		t.Errorf("%d receipts when Close returned", p.settledCount())
+	}
+	wantExactly(t, apm, traces[:10])
+}
+
+func TestCloseAbandonsAtItsDeadlineAndSparesOtherStreams(t *testing.T) {
+	t.Parallel()
+	g := newGate()
+	f, apm := startWith(t, sandbox.BackendOptions{}, g.hook)
+	traces := traffic(1, 2, 0)
+	revoked, kept := f.partition(), f.partition()
+	revoked.send(traces[0])
+	kept.send(traces[1])
+	<-g.entered
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	revoked.Close(ctx)
+	if got, want := f.heldBytes(), len(shop.Encode(traces[1].Fragments...)); got != want {
+		t.Errorf("%d bytes held, want %d", got, want)
+	}
+	close(g.opened)
+	kept.awaitAll()
+	testbed.Eventually(t, "the abandoned trace, which was already sent", func() bool { return apm.Has(traces[0]) })
+	wantExactly(t, apm, traces)
+	if revoked.settledCount() != 0 {
+		t.Error("a receipt after Close")
+	}
+}
+
+// Streams come and go while two backends fail at random. Whatever has a receipt
+// reached both, and with time to finish no trace is left half delivered.
+func TestChurn(t *testing.T) {
+	t.Parallel()
+	var mu sync.Mutex
+	rng := rand.New(rand.NewPCG(1, 2))
+	flaky := func(context.Context, *sandbox.Request) error {
+		mu.Lock()
+		defer mu.Unlock()
+		return []error{nil, nil, nil, status.Error(codes.Unavailable, ""), throttle("", time.Millisecond)}[rng.IntN(5)]
+	}
+	a, b := testbed.Backend(t, sandbox.BackendOptions{}), testbed.Backend(t, sandbox.BackendOptions{MaxRequestBytes: 8 << 10})
+	a.SetHook(flaky)
+	b.SetHook(flaky)
+	f := start(t, configFor(a.Addr), configFor(b.Addr))
+	var settled []shop.Trace
+	var streams sync.WaitGroup
+	for seed := range 12 {
+		streams.Go(func() {
+			traces := traffic(uint64(seed+1), 40, 0)
+			p := f.partition().send(traces[:20]...)
+			testbed.Eventually(t, "progress", func() bool { return p.settledCount() >= seed })
+			p.send(traces[20:]...).Close(context.Background())
+			mu.Lock()
+			defer mu.Unlock()
+			for ticket := range p.deadSpans {
+				settled = append(settled, traces[ticket])
+			}
+		})
+	}
+	streams.Wait()
+	wantExactly(t, a, settled)
+	if audit := b.Audit(settled); audit.Lost+audit.Stray+audit.Repeated != 0 || f.heldBytes() != 0 {
+		t.Errorf("%v; %d bytes held", audit, f.heldBytes())
+	}
+}
+
+func TestBlockedNeedsWorkAndTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		config := api.DefaultBackend("apm:4317")
+		e := &Exporter{}
+		e.ctx, e.stop = context.WithCancel(t.Context())
+		log := slog.New(slog.DiscardHandler)
+		client, err := dial(config, func(context.Context, string) ([]string, error) { return nil, errors.New("no such host") }, log)
+		testbed.Check(t, err)
+		e.backends = []*backend{newBackend(e, config, client, log)}
+		reg := prometheus.NewRegistry()
+		e.instrument(reg)
+		defer e.Close()
+		after := func(d time.Duration, want bool) {
+			t.Helper()
+			time.Sleep(d)
+			if e.Blocked() != want {
+				t.Errorf("Blocked is %v", !want)
+			}
+		}
+		after(time.Minute, false)
+		s := e.Open(func([]Receipt) { t.Error("settled") })
+		s.Send([]Trace{{Request: shop.Encode(traffic(1, 1, 0)[0].Fragments...)}})
+		after(time.Second, false)
+		after(blockedAfter, true)
+		after(time.Hour, true)
+		if problems, err := testutil.GatherAndLint(reg); err != nil || len(problems) > 0 {
+			t.Error(problems, err)
+		}
+		s.Close(context.Background())
+		after(0, false)
+	})
+}
+
+type addressBook struct {
+	resolver.ClientConn
+	sync.Mutex
+	addresses []string
+}
+
+func (b *addressBook) ReportError(error) {}
+
+func (b *addressBook) UpdateState(state resolver.State) error {
+	b.Lock()
+	defer b.Unlock()
+	b.addresses = nil
+	for _, address := range state.Addresses {
+		b.addresses = append(b.addresses, address.Addr)
+	}
+	return nil
+}
+
+func TestANameIsResolvedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		answers := [][]string{{"127.0.0.1"}, {"127.0.0.1", "::1"}, nil, {"127.0.0.3"}}
+		lookup := dns(func(context.Context, string) ([]string, error) {
+			ips := answers[0]
+			if answers = answers[1:]; ips == nil {
+				return nil, errors.New("no answer")
+			}
+			return ips, nil
+		})
+		book := new(addressBook)
+		r, err := lookup.Build(resolver.Target{URL: url.URL{Path: "/apm:4317"}}, book, resolver.BuildOptions{})
+		testbed.Check(t, err)
+		defer r.Close()
+		after := func(d time.Duration, want ...string) {
+			t.Helper()
+			time.Sleep(d)
+			synctest.Wait()
+			book.Lock()
+			defer book.Unlock()
+			if !slices.Equal(book.addresses, want) {
+				t.Errorf("got %v, want %v", book.addresses, want)
+			}
+		}
+		after(0, "127.0.0.1:4317")
+		after(resolveEvery, "127.0.0.1:4317", "[::1]:4317")
+		r.ResolveNow(resolver.ResolveNowOptions{})
+		after(resolveGap, "127.0.0.1:4317", "[::1]:4317")
+		after(resolveGap, "127.0.0.3:4317")
+	})
+}
+
+func TestRequestsGoRoundAllAddresses(t *testing.T) {
+	t.Parallel()
+	a := testbed.Backend(t, sandbox.BackendOptions{})
+	_, port, _ := net.SplitHostPort(a.Addr)
+	b, err := sandbox.StartBackend(sandbox.BackendOptions{Addr: "127.0.0.2:" + port})
+	if err != nil {
+		t.Skip("no second loopback address:", err)
+	}
+	defer b.Close()
+	c, err := dial(configFor("apm:"+port), func(context.Context, string) ([]string, error) { return []string{"127.0.0.1", "127.0.0.2"}, nil }, slog.Default())
+	testbed.Check(t, err)
+	defer c.close()
+	testbed.Eventually(t, "traffic at both", func() bool {
+		c.export(t.Context(), nil)
+		return min(a.Totals().Requests, b.Totals().Requests) >= 3
+	})
+}

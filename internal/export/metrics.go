@@ -1,0 +1,67 @@
+package export
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"google.golang.org/grpc/codes"
+)
+
+// meters are one backend's.
+type meters struct {
+	answers                  [codes.Unauthenticated + 1]prometheus.Counter
+	spans, rejected, refused prometheus.Counter
+	duration                 prometheus.Observer
+}
+
+func (e *Exporter) instrument(reg prometheus.Registerer) {
+	promauto.With(reg).NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "tailrace_export_blocked", Help: "1 while some backend has failed or left requests unanswered for a few seconds with traces waiting.",
+	}, func() float64 {
+		if e.Blocked() {
+			return 1
+		}
+		return 0
+	})
+	for _, b := range e.backends {
+		b.instrument(promauto.With(prometheus.WrapRegistererWith(prometheus.Labels{"backend": b.config.Name}, reg)))
+	}
+}
+
+func (b *backend) instrument(with promauto.Factory) {
+	answers := with.NewCounterVec(prometheus.CounterOpts{
+		Name: "tailrace_export_requests_total", Help: "Attempts to export, by the gRPC code of the answer.",
+	}, []string{"code"})
+	for code := range b.meters.answers {
+		b.meters.answers[code] = answers.WithLabelValues(codes.Code(code).String())
+	}
+	b.meters.spans = with.NewCounter(prometheus.CounterOpts{
+		Name: "tailrace_export_spans_total", Help: "Spans in requests that the backend acknowledged.",
+	})
+	b.meters.rejected = with.NewCounter(prometheus.CounterOpts{
+		Name: "tailrace_export_rejected_spans_total", Help: "Spans that the backend says it discarded from requests that it acknowledged.",
+	})
+	b.meters.refused = with.NewCounter(prometheus.CounterOpts{
+		Name: "tailrace_export_refused_spans_total", Help: "Spans that the backend refused for good, and that go to the dead-letter topic.",
+	})
+	b.meters.duration = with.NewHistogram(prometheus.HistogramOpts{
+		Name: "tailrace_export_request_duration_seconds", Help: "Time from the start of an attempt to its answer.",
+	})
+	with.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "tailrace_export_queued_bytes", Help: "Bytes of spans that wait for the backend or for its answer.",
+	}, func() float64 {
+		b.e.mu.Lock()
+		defer b.e.mu.Unlock()
+		return float64(b.bytes)
+	})
+}
+
+func (b *backend) observe(a answer, took time.Duration) {
+	if int(a.code) >= len(b.meters.answers) {
+		a.code = codes.Unknown
+	}
+	b.meters.answers[a.code].Inc()
+	b.meters.duration.Observe(took.Seconds())
+	b.meters.rejected.Add(float64(max(a.rejected, 0)))
+}
