@@ -23,6 +23,7 @@ import (
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/shop"
 	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/throttle"
 )
 
 const topic = "group.dead-letter"
@@ -51,7 +52,7 @@ func newPost(t *testing.T) *post {
 		}
 		_, err := p.admin.CreateTopics(ctx, 1, 1, nil, topic)
 		return err
-	}, slog.New(slog.NewTextHandler(&p.log, nil)), prometheus.NewRegistry())
+	}, slog.New(throttle.Handler(slog.NewTextHandler(&p.log, nil))), prometheus.NewRegistry())
 	return p
 }
 

@@ -10,13 +10,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"golang.org/x/time/rate"
 )
 
 const (
 	attemptTimeout        = 10 * time.Second // so that a silent broker shows in the log
 	firstPause, lastPause = 100 * time.Millisecond, 5 * time.Second
-	logInterval           = 10 * time.Second
 )
 
 // ProducerOptions are what a Writer needs of its client.
@@ -36,10 +34,9 @@ type Writer struct {
 	ensure func(context.Context) error
 	exists chan bool // holds one value; whoever has taken it may call ensure
 
-	log                              *slog.Logger
-	logStored, logFailed, logEnsured rate.Sometimes
-	stored                           *prometheus.CounterVec
-	failures                         prometheus.Counter
+	log      *slog.Logger
+	stored   *prometheus.CounterVec
+	failures prometheus.Counter
 }
 
 // NewWriter returns a writer to the topic; the client stays the caller's.
@@ -48,10 +45,7 @@ type Writer struct {
 func NewWriter(client *kgo.Client, topic string, ensure func(context.Context) error, log *slog.Logger, reg prometheus.Registerer) *Writer {
 	w := &Writer{
 		client: client, topic: topic, ensure: ensure, exists: make(chan bool, 1),
-		log:        log.With("topic", topic),
-		logStored:  rate.Sometimes{First: 10, Interval: logInterval},
-		logFailed:  rate.Sometimes{Interval: logInterval},
-		logEnsured: rate.Sometimes{Interval: logInterval},
+		log: log.With("topic", topic),
 		stored: promauto.With(reg).NewCounterVec(prometheus.CounterOpts{
 			Name: "tailrace_dead_letters_total", Help: "Letters stored in the dead-letter topic, by what they hold.",
 		}, []string{"kind"}),
@@ -84,9 +78,7 @@ func (w *Writer) Store(ctx context.Context, letters ...Letter) error {
 			return ctx.Err()
 		}
 		w.failures.Inc()
-		w.logFailed.Do(func() {
-			w.log.Error("cannot store dead letters; retrying, and holding back their offsets", "error", err)
-		})
+		w.log.Error("cannot store dead letters; retrying, and holding back their offsets", "error", err)
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
@@ -95,9 +87,7 @@ func (w *Writer) Store(ctx context.Context, letters ...Letter) error {
 	}
 	for _, l := range letters {
 		w.stored.WithLabelValues(string(l.Kind)).Inc()
-		w.logStored.Do(func() {
-			w.log.Warn("stored a dead letter", "reason", l.shortReason(), "source", l.Source.String(), "backend", l.Backend)
-		})
+		w.log.Warn("stored a dead letter", "reason", l.shortReason(), "source", l.Source.String(), "backend", l.Backend)
 	}
 	return nil
 }
@@ -120,7 +110,7 @@ func (w *Writer) ensureTopic(ctx context.Context, lastErr error) {
 	defer cancel()
 	err := w.ensure(attempt)
 	if exists = err == nil; !exists && ctx.Err() == nil {
-		w.logEnsured.Do(func() { w.log.Error("cannot create the dead-letter topic", "error", err) })
+		w.log.Error("cannot create the dead-letter topic", "error", err)
 	}
 }
 

@@ -28,7 +28,7 @@ import (
 	"github.com/tailrace/tailrace/internal/testbed"
 )
 
-func throttle(message string, delay time.Duration) error {
+func retryIn(message string, delay time.Duration) error {
 	st, _ := status.New(codes.ResourceExhausted, message).WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(delay)})
 	return st.Err()
 }
@@ -67,7 +67,7 @@ func TestVerdicts(t *testing.T) {
 			t.Errorf("%v %q: verdict %d, want %d", c.code, c.message, got, c.want)
 		}
 	}
-	if a := failure(throttle("request too large for now", time.Hour)); a.verdict != retryable || a.delay != maxDelay {
+	if a := failure(retryIn("request too large for now", time.Hour)); a.verdict != retryable || a.delay != maxDelay {
 		t.Errorf("with RetryInfo: %+v", a)
 	}
 }
@@ -159,7 +159,7 @@ func TestRetryInfoHoldsBackEveryRequest(t *testing.T) {
 	var until atomic.Pointer[time.Time]
 	f, apm := startWith(t, sandbox.BackendOptions{}, func(context.Context, *sandbox.Request) error {
 		if until.CompareAndSwap(nil, new(time.Now().Add(delay))) {
-			return throttle("slow down", delay)
+			return retryIn("slow down", delay)
 		}
 		if early := time.Until(*until.Load()); early > 0 {
 			t.Errorf("a request came %v early", early)

@@ -6,15 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/tailrace/tailrace/api"
 )
 
 const (
 	linger       = 100 * time.Millisecond // how long a trace waits for others to share its request
 	blockedAfter = 5 * time.Second
-	logInterval  = 10 * time.Second
 )
 
 // A parcel is a trace, or a piece of one, that one backend has yet to acknowledge.
@@ -49,9 +46,8 @@ type backend struct {
 	client *client
 	meters meters
 
-	log                               *slog.Logger
-	logFailed, logRejected, logResize rate.Sometimes
-	failing                           atomic.Bool // the log's last word is a failure
+	log      *slog.Logger
+	troubled atomic.Bool // a request has failed for long enough that recovery is news
 
 	queue   []*parcel
 	queued  int       // bytes in queue
@@ -67,12 +63,9 @@ type backend struct {
 func newBackend(e *Exporter, config api.Backend, client *client, log *slog.Logger) *backend {
 	b := &backend{
 		e: e, config: config, client: client,
-		log:         log.With("backend", config.Name, "endpoint", config.Endpoint),
-		logFailed:   rate.Sometimes{Interval: logInterval},
-		logRejected: rate.Sometimes{Interval: logInterval},
-		logResize:   rate.Sometimes{Interval: logInterval},
-		sending:     map[*batch]struct{}{},
-		limit:       sizeLimit{configured: config.MaxRequestBytes},
+		log:     log.With("backend", config.Name, "endpoint", config.Endpoint),
+		sending: map[*batch]struct{}{},
+		limit:   sizeLimit{configured: config.MaxRequestBytes},
 	}
 	b.timer = time.AfterFunc(linger, func() {
 		e.mu.Lock()

@@ -193,6 +193,9 @@ func (b *backend) backOff(sent *batch, a answer) time.Duration {
 		pause += pause/2 + 1
 	}
 	sent.failures++
+	if b.blocked() {
+		b.troubled.Store(true)
+	}
 	pause = min(pause, longest)
 	return pause/2 + rand.N(pause/2+1)
 }

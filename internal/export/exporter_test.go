@@ -163,7 +163,7 @@ func TestChurn(t *testing.T) {
 	flaky := func(context.Context, *sandbox.Request) error {
 		mu.Lock()
 		defer mu.Unlock()
-		return []error{nil, nil, nil, status.Error(codes.Unavailable, ""), throttle("", time.Millisecond)}[rng.IntN(5)]
+		return []error{nil, nil, nil, status.Error(codes.Unavailable, ""), retryIn("", time.Millisecond)}[rng.IntN(5)]
 	}
 	a, b := testbed.Backend(t, sandbox.BackendOptions{}), testbed.Backend(t, sandbox.BackendOptions{MaxRequestBytes: 8 << 10})
 	a.SetHook(flaky)

@@ -18,6 +18,7 @@ import (
 	"github.com/tailrace/tailrace/internal/sandbox"
 	"github.com/tailrace/tailrace/internal/shop"
 	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/throttle"
 )
 
 // A fixture is an exporter, with its log and its dead letters.
@@ -43,7 +44,7 @@ func start(t *testing.T, configs ...api.Backend) *fixture {
 	t.Helper()
 	f := &fixture{t: t}
 	var err error
-	f.Exporter, err = New(configs, f, slog.New(slog.NewTextHandler(f, nil)), prometheus.NewPedanticRegistry())
+	f.Exporter, err = New(configs, f, slog.New(throttle.Handler(slog.NewTextHandler(f, nil))), prometheus.NewPedanticRegistry())
 	testbed.Check(t, err)
 	t.Cleanup(f.Close)
 	return f

@@ -23,30 +23,22 @@ func (b *backend) watch() {
 	b.log.Info("connected to the backend")
 }
 
-// announce logs an answer without flooding.
+// announce logs an answer. The process's log handler keeps repeated warnings from flooding.
 func (b *backend) announce(a answer) {
 	switch a.verdict {
 	case accepted:
-		if b.failing.Swap(false) {
+		if b.troubled.Swap(false) {
 			b.log.Info("the backend accepts traces again")
 		}
 		if a.rejected > 0 || a.message != "" {
-			b.logRejected.Do(func() {
-				b.log.Warn("the backend took a request only in part; OTLP forbids sending it again", "rejected_spans", a.rejected, "message", a.message)
-			})
+			b.log.Warn("the backend took a request only in part; OTLP forbids sending it again", "rejected_spans", a.rejected, "message", a.message)
 		}
 	case tooLarge:
-		b.logResize.Do(func() { b.log.Info("the backend wants smaller requests", "answer", a.String()) })
+		b.log.Warn("the backend wants smaller requests", "answer", a.String())
 	case retryable:
-		b.logFailed.Do(func() {
-			b.failing.Store(true)
-			b.log.Warn("the backend takes no traces for now; retrying", "answer", a.String())
-		})
+		b.log.Warn("the backend takes no traces for now; retrying", "answer", a.String())
 	case aboutUs:
-		b.logFailed.Do(func() {
-			b.failing.Store(true)
-			b.log.Error("the backend refuses this sampler; holding the traces and retrying", "answer", a.String(), "check", hint(a.code))
-		})
+		b.log.Error("the backend refuses this sampler; holding the traces and retrying", "answer", a.String(), "check", hint(a.code))
 	case badData: // the dead letter is logged
 	}
 }

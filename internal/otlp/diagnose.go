@@ -9,13 +9,21 @@ import (
 	"unicode/utf8"
 )
 
+// MismatchError says that a record is well formed, but something else than was expected.
+type MismatchError struct {
+	Found  string
+	Advice string // for whoever writes the topic
+}
+
+func (e *MismatchError) Error() string { return e.Found + ": " + e.Advice }
+
 var (
-	errLogs     = errors.New("OTLP logs, not traces: send logs to a topic of their own")
-	errMetrics  = errors.New("OTLP metrics, not traces: send metrics to a topic of their own")
-	errJSON     = errors.New("JSON where protobuf was expected: have the producer write otlp_proto, or set kafka.encoding to otlp_json")
-	errProtobuf = errors.New("protobuf where JSON was expected: have the producer write otlp_json, or set kafka.encoding to otlp_proto")
-	errGzip     = errors.New("compressed with gzip: use Kafka's own compression, and leave the value as it is")
-	errZstd     = errors.New("compressed with zstd: use Kafka's own compression, and leave the value as it is")
+	errLogs     = &MismatchError{"OTLP logs, not traces", "send logs to a topic of their own"}
+	errMetrics  = &MismatchError{"OTLP metrics, not traces", "send metrics to a topic of their own"}
+	errJSON     = &MismatchError{"JSON where protobuf was expected", "have the producer write otlp_proto, or set kafka.encoding to otlp_json"}
+	errProtobuf = &MismatchError{"protobuf where JSON was expected", "have the producer write otlp_json, or set kafka.encoding to otlp_proto"}
+	errGzip     = &MismatchError{"compressed with gzip", "use Kafka's own compression, and leave the value as it is"}
+	errZstd     = &MismatchError{"compressed with zstd", "use Kafka's own compression, and leave the value as it is"}
 )
 
 // Diagnose tells an operator why Scan rejects a record, or puts some of its
