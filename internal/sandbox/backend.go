@@ -9,6 +9,8 @@ import (
 
 	coltracepb "go.opentelemetry.io/proto/otlp/collector/trace/v1"
 	"google.golang.org/grpc"
+
+	_ "github.com/tailrace/tailrace/internal/rawgrpc" // registers gzip and zstd
 )
 
 // Request is what a backend receives.

@@ -4,9 +4,6 @@ package real_test
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"os"
 	"testing"
 	"time"
 
@@ -23,12 +20,8 @@ func TestKafkaKeepsASecureTransactionThroughARestart(t *testing.T) {
 	kafka := startKafka(t)
 	topic := newTopic(t, kafka, 1)
 
-	authority, err := os.ReadFile(kafka.CAFile)
-	testbed.Check(t, err)
-	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(authority)
 	producer := testbed.Producer(t, []string{kafka.SecureAddr}, topic, kgo.TransactionalID(topic),
-		kgo.DialTLSConfig(&tls.Config{RootCAs: roots}),
+		kgo.DialTLSConfig(trusting(t, kafka.CAFile)),
 		kgo.SASL(scram.Auth{User: servers.KafkaUser, Pass: servers.KafkaPassword}.AsSha512Mechanism()))
 	write := func(value string, end kgo.TransactionEndTry) {
 		testbed.Check(t, producer.BeginTransaction())

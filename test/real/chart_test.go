@@ -1,0 +1,159 @@
+//go:build real
+
+package real_test
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+const chart = "deploy/helm"
+
+func chartValues(name string) string { return chart + "/ci/" + name + "-values.yaml" }
+
+// manifest has the fields that tests read, of any kind of object.
+type manifest struct {
+	Kind     string
+	Metadata struct{ Name string }
+	Data     map[string]string
+	Spec     struct {
+		Replicas *int
+		Template struct {
+			Metadata struct{ Annotations map[string]string }
+			Spec     struct{ Containers []container }
+		}
+		MinReplicas int `yaml:"minReplicaCount"`
+		MaxReplicas int `yaml:"maxReplicaCount"`
+		Triggers    []struct {
+			Type     string
+			Metadata map[string]string
+		}
+		Groups []struct {
+			Rules []struct{ Alert, Expr string }
+		}
+	}
+}
+
+type container struct {
+	Args  []string
+	Env   []struct{ Name, Value string }
+	Ports []struct {
+		Name string
+		Port int `yaml:"containerPort"`
+	}
+	Liveness  httpProbe `yaml:"livenessProbe"`
+	Readiness httpProbe `yaml:"readinessProbe"`
+}
+
+type httpProbe struct {
+	Get struct{ Path, Port string } `yaml:"httpGet"`
+}
+
+// render returns, by Kind/name, the objects of a release called tailrace in the
+// namespace tracing. Settings are arguments to --set, on top of the named values.
+func render(t *testing.T, values string, settings ...string) map[string]manifest {
+	t.Helper()
+	decoder := yaml.NewDecoder(strings.NewReader(run(t, "helm", templateArgs(values, settings...)...)))
+	objects := map[string]manifest{}
+	for {
+		var object manifest
+		err := decoder.Decode(&object)
+		if errors.Is(err, io.EOF) {
+			return objects
+		}
+		testbed.Check(t, err)
+		objects[object.Kind+"/"+object.Metadata.Name] = object
+	}
+}
+
+func templateArgs(values string, settings ...string) []string {
+	args := []string{"template", "tailrace", chart, "--namespace", "tracing", "--values", chartValues(values)}
+	for _, setting := range settings {
+		args = append(args, "--set", setting)
+	}
+	return args
+}
+
+func TestChartLints(t *testing.T) {
+	run(t, "helm", "lint", chart)
+	for _, values := range []string{"minimal", "full"} {
+		run(t, "helm", "lint", "--strict", chart, "--values", chartValues(values))
+	}
+}
+
+func TestChartRefusesMistakesByName(t *testing.T) {
+	for setting, want := range map[string]string{
+		"replica=3":                                           "replica",
+		"resources.limits.memory=null":                        "memory",
+		"resources.requests.cpu=null":                         "resources.requests.cpu",
+		"autoscaling.minReplicas=0":                           "minReplicas",
+		"autoscaling.partitions=null":                         "autoscaling.partitions",
+		"autoscaling.prometheus.serverAddress=":               "serverAddress",
+		"terminationGracePeriodSeconds=5":                     "terminationGracePeriodSeconds",
+		"config.kafka.auth.sasl.password=hunter2":             "config.kafka.auth.sasl.password holds a secret",
+		"config.redis.password=${env:X:-hunter2}":             "config.redis.password holds a secret",
+		"config.redis.url=redis://:hunter2@redis:6379":        "config.redis.url holds a secret",
+		"config.backends[0].headers.X-API-Key=Bearer hunter2": "headers.X-API-Key holds a secret",
+	} {
+		_, err := servers.Run(t.Context(), checkout, "helm", templateArgs("full", setting)...)
+		if err == nil {
+			t.Errorf("%s was accepted", setting)
+			continue
+		}
+		_, said, _ := strings.Cut(err.Error(), "\n") // the first line is the command
+		if !strings.Contains(said, want) || strings.Contains(said, "hunter2") {
+			t.Errorf("%s: want %q and no secret in:\n%s", setting, want, said)
+		}
+	}
+	render(t, "full", "config.redis.url=redis://sampler:${env:PASSWORD}@redis:6379")
+}
+
+func TestPodsRollForConfigButNotForRules(t *testing.T) {
+	checksum := func(settings ...string) string {
+		return render(t, "minimal", settings...)["Deployment/tailrace"].Spec.Template.Metadata.Annotations["checksum/config"]
+	}
+	before := checksum()
+	if checksum("config.kafka.group_id=other") == before {
+		t.Error("a config change leaves the pods as they are")
+	}
+	if checksum("rules=decision_wait: 5s") != before {
+		t.Error("a rules change restarts the pods")
+	}
+}
+
+func TestScalerStaysWithinThePartitions(t *testing.T) {
+	objects := render(t, "full", "autoscaling.partitions=6,autoscaling.minReplicas=8,autoscaling.maxReplicas=20")
+	if spec := objects["ScaledObject/tailrace"].Spec; spec.MinReplicas != 6 || spec.MaxReplicas != 6 {
+		t.Errorf("%d to %d replicas for 6 partitions", spec.MinReplicas, spec.MaxReplicas)
+	}
+	if objects["Deployment/tailrace"].Spec.Replicas != nil {
+		t.Error("an upgrade would undo the scaler's replica count")
+	}
+}
+
+func TestKafkaTriggerWatchesEveryGroup(t *testing.T) {
+	const input, byTrace = "tail-sampler otlp_spans 3500000;", "tail-sampler.by-trace tail-sampler.by-trace 3500000;"
+	for setting, want := range map[string]string{
+		"autoscaling.kafka.decisionWaitSeconds=10": "tail-sampler otlp_spans 1500000;",
+		"autoscaling.kafka.repartitioned=true":     input + byTrace,
+		"config.kafka.repartition=always":          input + byTrace,
+		"config.kafka.topics={a,b}":                "tail-sampler  3500000;" + byTrace,
+	} {
+		var got strings.Builder
+		for _, trigger := range render(t, "full", "autoscaling.trigger=kafka", setting)["ScaledObject/tailrace"].Spec.Triggers {
+			if m := trigger.Metadata; trigger.Type == "kafka" {
+				got.WriteString(m["consumerGroup"] + " " + m["topic"] + " " + m["lagThreshold"] + ";")
+			}
+		}
+		if got.String() != want {
+			t.Errorf("%s: got %q, want %q", setting, got.String(), want)
+		}
+	}
+}

@@ -1,0 +1,145 @@
+//go:build real
+
+package real_test
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+func TestKubernetesAcceptsTheChart(t *testing.T) {
+	cluster := startAPIServer(t)
+	cluster.defineKind(t, "keda.sh", "v1alpha1", "ScaledObject")
+	cluster.defineKind(t, "monitoring.coreos.com", "v1", "ServiceMonitor")
+	cluster.defineKind(t, "monitoring.coreos.com", "v1", "PrometheusRule")
+	cluster.create(t, "/apis/scheduling.k8s.io/v1/priorityclasses", `{"metadata": {"name": "telemetry"}, "value": 1}`)
+
+	for name, deployments := range map[string]int{"minimal": 1, "full": 2} {
+		t.Run(name, func(t *testing.T) {
+			cluster.create(t, "/api/v1/namespaces",
+				`{"metadata": {"name": "`+name+`", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}`)
+			run(t, "helm", "install", "tailrace", chart, "--kubeconfig", cluster.kubeconfig, "--namespace", name, "--values", chartValues(name))
+
+			// No controller runs, so the test offers the pods to admission itself.
+			body, err := cluster.call(t.Context(), http.MethodGet, "/apis/apps/v1/namespaces/"+name+"/deployments", "")
+			testbed.Check(t, err)
+			var list struct {
+				Items []struct {
+					Spec struct {
+						Template struct{ Spec json.RawMessage }
+					}
+				}
+			}
+			testbed.Check(t, json.Unmarshal(body, &list))
+			if len(list.Items) != deployments {
+				t.Fatalf("%d deployments, want %d", len(list.Items), deployments)
+			}
+			for _, deployment := range list.Items {
+				cluster.create(t, "/api/v1/namespaces/"+name+"/pods",
+					fmt.Sprintf(`{"metadata": {"generateName": "pod-"}, "spec": %s}`, deployment.Spec.Template.Spec))
+			}
+		})
+	}
+}
+
+// apiServer is a Kubernetes control plane with no controllers and no nodes.
+type apiServer struct {
+	url, token, kubeconfig string
+	client                 *http.Client
+}
+
+func startAPIServer(t *testing.T) *apiServer {
+	t.Helper()
+	dir := t.TempDir()
+	etcd, peer := "http://"+servers.FreeAddr(), "http://"+servers.FreeAddr()
+	start(t, servers.Answers(etcd+"/health"), "etcd", "--data-dir", filepath.Join(dir, "etcd"),
+		"--listen-client-urls", etcd, "--advertise-client-urls", etcd,
+		"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer, "--initial-cluster", "default="+peer)
+
+	certificate, err := servers.NewCertificate(dir)
+	testbed.Check(t, err)
+	port := strconv.Itoa(servers.FreePort())
+	a := &apiServer{
+		url:    "https://127.0.0.1:" + port,
+		token:  rand.Text(),
+		client: &http.Client{Transport: &http.Transport{TLSClientConfig: trusting(t, certificate.CertFile)}},
+	}
+	a.kubeconfig = writeFile(t, filepath.Join(dir, "kubeconfig"), fmt.Sprintf(`
+clusters: [{name: test, cluster: {server: %q, certificate-authority: %q}}]
+users: [{name: test, user: {token: %q}}]
+contexts: [{name: test, context: {cluster: test, user: test}}]
+current-context: test
+`, a.url, certificate.CertFile, a.token))
+
+	ready := func(ctx context.Context) error {
+		_, err := a.call(ctx, http.MethodGet, "/readyz", "")
+		return err
+	}
+	start(t, ready, "kube-apiserver", "--etcd-servers", etcd,
+		"--bind-address", "127.0.0.1", "--advertise-address", "127.0.0.1", "--secure-port", port,
+		"--endpoint-reconciler-type", "none", // it refuses a loopback address
+		"--service-cluster-ip-range", "192.0.2.0/24",
+		"--tls-cert-file", certificate.CertFile, "--tls-private-key-file", certificate.KeyFile,
+		"--service-account-issuer", a.url,
+		"--service-account-key-file", certificate.CertFile, "--service-account-signing-key-file", certificate.KeyFile,
+		"--token-auth-file", writeFile(t, filepath.Join(dir, "tokens"), a.token+",test,test,system:masters"))
+	return a
+}
+
+func (a *apiServer) call(ctx context.Context, method, path, document string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, a.url+path, strings.NewReader(document))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Authorization", "Bearer "+a.token)
+	request.Header.Set("Content-Type", "application/yaml")
+	response, err := a.client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if response.StatusCode >= http.StatusMultipleChoices {
+		return nil, fmt.Errorf("%s %s: %s: %s", method, path, response.Status, body)
+	}
+	return body, err
+}
+
+func (a *apiServer) create(t *testing.T, collection, document string) {
+	t.Helper()
+	_, err := a.call(t.Context(), http.MethodPost, collection, document)
+	testbed.Check(t, err)
+}
+
+// defineKind stands in for an operator's definition. It accepts any content.
+func (a *apiServer) defineKind(t *testing.T, group, version, kind string) {
+	t.Helper()
+	plural := strings.ToLower(kind) + "s"
+	a.create(t, "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", fmt.Sprintf(`
+metadata: {name: %[4]s.%[1]s}
+spec:
+  group: %[1]s
+  scope: Namespaced
+  names: {kind: %[3]s, plural: %[4]s}
+  versions:
+    - name: %[2]s
+      served: true
+      storage: true
+      schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}
+`, group, version, kind, plural))
+	testbed.Eventually(t, "the API server to offer "+kind, func() bool {
+		resources, err := a.call(t.Context(), http.MethodGet, "/apis/"+group+"/"+version, "")
+		return err == nil && strings.Contains(string(resources), plural)
+	})
+}
