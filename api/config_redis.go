@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -68,6 +69,9 @@ func defaultRedis() Redis {
 	}
 }
 
+// Other braces would leave no way to put the history in the key's cluster slot.
+var redisKey = regexp.MustCompile(`^(?:[^{}]+|[^{}]*\{[^{}]+\}[^{}]*)$`)
+
 func (c *checker) redis(r *Redis) {
 	if !r.Enabled() {
 		// An empty url is how a template turns Redis off; a missing one is a slip.
@@ -80,10 +84,11 @@ func (c *checker) redis(r *Redis) {
 		c.require(false, &r.URL, "expected redis://[user:password@]host:port[/db] or rediss://...; percent-encode the password, or use the password key")
 		return
 	}
+	c.require(u.RawQuery == "", &r.URL, "takes no ?options; the keys beside it configure the client")
 	_, inURL := u.User.Password()
 	c.require(!c.secret(&r.Password, &r.PasswordFile) || !inURL, &r.URL, "has a password, and so has password or password_file; keep one")
 	c.require(r.Username == "" || u.User.Username() == "", &r.URL, "has a user, and so has username; keep one")
-	c.require(r.Key != "", &r.Key, "cannot be empty")
+	c.require(redisKey.MatchString(r.Key), &r.Key, "cannot be empty, and may have braces only as one {hash tag}")
 	c.clientTLS(r.TLS)
 	if r.TLS != nil {
 		c.require(!r.TLS.Insecure || u.Scheme == "redis", &r.TLS.Insecure, "contradicts rediss:// in the url")
