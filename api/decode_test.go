@@ -1,0 +1,182 @@
+package api_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/tailrace/tailrace/api"
+)
+
+type shelf struct {
+	Label  string            `yaml:"label" json:"label"`
+	Size   int64             `yaml:"size" json:"size"`
+	Share  float64           `yaml:"share" json:"share"`
+	Open   *bool             `yaml:"open" json:"open"`
+	Wait   api.Duration      `yaml:"wait" json:"wait"`
+	Tags   []string          `yaml:"tags" json:"tags"`
+	Notes  map[string]string `yaml:"notes" json:"notes"`
+	Inner  []shelf           `yaml:"inner" json:"inner"`
+	Colour string            `yaml:"colour" json:"colour,omitempty" enum:"red,blue"`
+}
+
+func decodeShelf(document string) (*shelf, api.Lines, error) {
+	root, err := api.Parse([]byte(document))
+	if err != nil {
+		return nil, nil, err
+	}
+	api.ExpandEnv(root)
+	s := new(shelf)
+	lines, err := api.Decode(root, s)
+	return s, lines, err
+}
+
+func wantError(t *testing.T, input string, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("%.200q:\n got %v\nwant %s", input, err, want)
+	}
+	if err != nil && strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("%.200q: the error shows the secret: %v", input, err)
+	}
+}
+
+func TestDecodeAccepts(t *testing.T) {
+	t.Setenv("HOSTILE", "x\nsize: 9 # ${env:N} $$ *a")
+	t.Setenv("N", "42")
+	t.Setenv("LIST", "a, b")
+	t.Setenv("EMPTY", "")
+	for document, want := range map[string]shelf{
+		"":                                  {},
+		"# nothing\n":                       {},
+		"---\nsize: 1\n---\n":               {Size: 1},
+		"\ufeffsize: 1\r\nlabel: a\r\n":     {Size: 1, Label: "a"},
+		"{size: 100_000, tags: [a, b,],}":   {Size: 100_000, Tags: []string{"a", "b"}},
+		"size: 1e+06\nshare: '0.5'":         {Size: 1_000_000, Share: 0.5},
+		"size: 9223372036854775807":         {Size: 1<<63 - 1},
+		"tags: [007, 1.10, no, 2024-01-01]": {Tags: []string{"007", "1.10", "no", "2024-01-01"}},
+		"tags: a\ninner:\nlabel: null":      {Tags: []string{"a"}},
+		"open: FALSE\ncolour: Red":          {Open: new(false), Colour: "red"},
+		"wait: 1m30s":                       {Wait: api.Duration(90 * time.Second)},
+
+		"\t{\r\n\t\"label\":\t\"\\ud83d\\ude00\\/\"\n}":      {Label: "😀/"},
+		"inner: [&a {size: 1, label: a}, {size: 2, <<: *a}]": {Inner: []shelf{{Size: 1, Label: "a"}, {Size: 2, Label: "a"}}},
+		"<<: [{size: 1}, {size: 2, label: b}]":               {Size: 1, Label: "b"},
+
+		"label: ${env:HOSTILE}":                      {Label: "x\nsize: 9 # ${env:N} $$ *a"},
+		"size: ${env:N}\ntags: ${env:LIST}":          {Size: 42, Tags: []string{"a", "b"}},
+		"tags: [${env:N}, ${N}, ${env:NONE:-h:1}]":   {Tags: []string{"42", "42", "h:1"}},
+		"tags: ['${env:EMPTY:-d}', '${env:NONE:-}']": {Tags: []string{"d", ""}},
+		"tags: ['^a$', '$${env:N}', '$$$${2}']":      {Tags: []string{"^a$", "${env:N}", "$${2}"}},
+		"size: 1 # ${env:NONE}":                      {Size: 1},
+	} {
+		got, _, err := decodeShelf(document)
+		if err != nil {
+			t.Errorf("%q: %v", document, err)
+		} else if diff := cmp.Diff(want, *got); diff != "" {
+			t.Errorf("%q:\n%s", document, diff)
+		}
+	}
+}
+
+func TestDecodeRefuses(t *testing.T) {
+	t.Setenv("SECRET", "hunter2")
+	bomb := "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n"
+	for i := 1; i < 10; i++ {
+		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 10))
+	}
+	for document, want := range map[string]string{
+		"size: 1\nlable: a":            `line 2: unknown key "lable"; did you mean "label"?`,
+		"inner:\n  - Size: 1":          `line 2: inner[0]: unknown key "Size"; did you mean "size"?`,
+		"{\n\"size\": 1,\n\"zzz\": 1}": `line 3: unknown key "zzz"; the keys here are label, size`,
+		"size: 1\n\nsize: 2":           `line 3: key "size" is already set on line 1`,
+		`{"size": 1, "size": 2}`:       "already set",
+		"size: 1\n---\nsize: 2":        "line 2: a second document",
+		"inner:\n\t- size: 1":          "line 2 is indented with a tab",
+		"size: 1.5":                    "expected a whole number",
+		"size: 010":                    "octal",
+		"size: 9223372036854775808":    "out of range",
+		"share: 1,5":                   "expected a number",
+		"share: NaN":                   "expected a number",
+		"wait: 30":                     `wait: "30": expected a duration with a unit`,
+		"wait: -1s":                    "negative",
+		"size:":                        "size: has no value",
+		"tags: a,b":                    "expected a list",
+		"tags:\n  - a\n  -\n":          "tags[1]: the list item is empty",
+		"label: [a]":                   "expected a single value, found a list",
+		"colour: green":                `"green" is not one of red, blue`,
+		"hunter2":                      "expected keys and values",
+		"label: !hunter2":              "in quotes",
+		"label: *hunter2":              "in quotes",
+		"{label:hunter2}":              `a space must follow the colon after "label"`,
+		"<<: 1":                        "<< takes a map",
+		"\nlabel: ${env:NONE}":         "line 2: label: the environment variable NONE is not set",
+		"label: ${file:/x}":            "write $$",
+		"label: a${hunter2":            "write $$",
+		"size: ${env:SECRET}":          "the value of ${env:SECRET}: expected a whole number",
+		"colour: ${env:SECRET}":        "is not one of",
+		"inner: &a [{inner: *a}]":      "nested deeper",
+		bomb:                           "with aliases expanded",
+		strings.Repeat("#", 4<<20+1):   "limit of 4 MiB",
+		strings.Repeat("[", 200) + strings.Repeat("]", 200): "nested deeper",
+	} {
+		_, _, err := decodeShelf(document)
+		wantError(t, document, err, want)
+	}
+}
+
+func TestLinesLocateEveryPart(t *testing.T) {
+	s, lines, err := decodeShelf("size: 1\ninner:\n  - label: a\n  - tags:\n      - x\n      - y\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	wantError(t, "an item", lines.Errorf(&s.Inner[1].Tags[1], "bad"), "line 6: inner[1].tags[1]: bad")
+	wantError(t, "a missing key", lines.Errorf(&s.Inner[1].Label, "required"), "line 4: inner[1].label: required")
+	if !lines.Written(&s.Size) || lines.Written(&s.Inner[0].Size) {
+		t.Error("Written is wrong")
+	}
+}
+
+func TestUnsetVariablesMatterOnlyWhereDecoded(t *testing.T) {
+	root, err := api.Parse([]byte("exporters: {key: '${env:NONE}'}\nours: {size: 3}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	api.ExpandEnv(root)
+	var s shelf
+	if _, err := api.Decode(root.Get("ours"), &s); err != nil || s.Size != 3 {
+		t.Errorf("size %d, %v", s.Size, err)
+	}
+}
+
+// Whatever decodes must mean the same when written out as JSON and read again.
+func FuzzDecode(f *testing.F) {
+	f.Add("inner: [&a {size: 1_0, tags: [a, 2]}, {<<: *a, open: yes}]\nwait: 1s\nnotes: {a: b}")
+	f.Add("{\t\"share\": 1e-3, \"label\": \"\\u00e9\"}")
+	decode := func(document []byte) (s shelf, err error) {
+		root, err := api.Parse(document)
+		if err == nil {
+			_, err = api.Decode(root, &s)
+		}
+		return s, err
+	}
+	f.Fuzz(func(t *testing.T, document string) {
+		first, err := decode([]byte(document))
+		if err != nil || !utf8.ValidString(document) {
+			return
+		}
+		asJSON, err := json.Marshal(first)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if second, err := decode(asJSON); err != nil || !reflect.DeepEqual(first, second) {
+			t.Fatalf("%+v became %+v, %v", first, second, err)
+		}
+	})
+}
