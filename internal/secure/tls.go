@@ -1,6 +1,7 @@
 package secure
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -72,7 +73,8 @@ type grpcClient struct {
 }
 
 func (c grpcClient) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
-	return credentials.NewTLS(c.current()).ClientHandshake(ctx, authority, conn)
+	config := c.current() // gRPC verifies the name it is given here, whatever the config says
+	return credentials.NewTLS(config).ClientHandshake(ctx, cmp.Or(config.ServerName, authority), conn)
 }
 
 func (c grpcClient) Clone() credentials.TransportCredentials {
