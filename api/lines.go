@@ -80,6 +80,7 @@ type setting struct {
 	key   string
 	value reflect.Value
 	tag   reflect.StructTag
+	owner reflect.Type
 }
 
 func settings(v reflect.Value) []setting {
@@ -89,7 +90,7 @@ func settings(v reflect.Value) []setting {
 		if option == "inline" {
 			all = append(all, settings(value)...)
 		} else if key != "" && key != "-" {
-			all = append(all, setting{key, value, field.Tag})
+			all = append(all, setting{key, value, field.Tag, v.Type()})
 		}
 	}
 	return all
