@@ -1,0 +1,145 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/tailrace/tailrace/api"
+)
+
+type compiler struct {
+	*Rules
+	lines api.Lines
+	errs  []error
+
+	name      string // of the top-level policy being compiled
+	path      string // of the policy being compiled, from its top-level name
+	selective bool   // the top-level policy being compiled looks at what is in a trace
+	programs  int    // instructions in all regular expressions
+	ottlBytes int    // text of all OTTL conditions
+}
+
+func compile(source *api.Rules) (*Rules, error) {
+	c := &compiler{lines: source.Lines, Rules: &Rules{
+		DecisionWait:  source.DecisionWait.Std(),
+		RootWait:      source.DecisionWaitAfterRootReceived.Std(),
+		RememberFor:   source.RememberFor.Std(),
+		Notes:         source.Notes,
+		layout:        newLayout(),
+		firstMatch:    source.SampleOnFirstMatch,
+		recordPolicy:  source.RecordPolicy,
+		useTracestate: source.UseTracestate,
+		sizeLimit:     source.MaximumTraceSizeBytes,
+		enforced:      thresholdOf(source.EnforcePercentage / 100),
+	}}
+	if c.useTracestate {
+		c.readSampling()
+	}
+	if c.sizeLimit > 0 {
+		c.countBytes()
+	}
+	for i := range source.Policies {
+		p := &source.Policies[i]
+		c.name, c.selective = p.Name, false
+		states := len(c.states)
+		n := c.policy(p, strconv.Quote(p.Name))
+		c.policies = append(c.policies, topLevel{
+			node: n, name: p.Name, kind: p.Type, drop: p.Type == "drop", stateful: len(c.states) > states, blanket: !c.selective,
+		})
+	}
+	if source.MaxSpansPerSecond != nil {
+		c.ceiling = c.newCeiling(float64(*source.MaxSpansPerSecond))
+	}
+	if len(c.errs) > 0 {
+		return nil, errors.Join(c.errs...)
+	}
+	return c.Rules, nil
+}
+
+// maxErrors keeps a refusal readable.
+const maxErrors = 10
+
+func (c *compiler) failf(part any, format string, args ...any) {
+	if len(c.errs) < maxErrors {
+		c.errs = append(c.errs, c.lines.Errorf(part, format, args...))
+	}
+}
+
+func (c *compiler) policy(p *api.Policy, path string) node {
+	defer func(outer string) { c.path = outer }(c.path)
+	c.path = path
+	switch b := p.Block().(type) {
+	case *api.Probabilistic:
+		return c.probabilistic(b)
+	case *api.Latency:
+		return c.latency(b)
+	case *api.SpanCount:
+		return c.spanCount(b)
+	case *api.StatusCode:
+		return c.statusCode(b)
+	case *api.StringAttribute:
+		return c.stringAttribute(b)
+	case *api.NumericAttribute:
+		return c.numericAttribute(b)
+	case *api.BooleanAttribute:
+		return c.booleanAttribute(b)
+	case *api.TraceState:
+		return c.traceState(b)
+	case *api.RateLimiting:
+		return c.rateLimiting(b)
+	case *api.BytesLimiting:
+		return c.bytesLimiting(b)
+	case *api.Adaptive:
+		return c.adaptive(b)
+	case *api.Rare:
+		return c.rare(b)
+	case *api.LatencyPercentile:
+		return c.latencyPercentile(b)
+	case *api.And:
+		return and(c.subPolicies(b.SubPolicies))
+	case *api.Drop:
+		return and(c.subPolicies(b.SubPolicies))
+	case *api.Or:
+		return or(c.subPolicies(b.SubPolicies))
+	case *api.Not:
+		return not{c.policy(b.SubPolicy, path+"/not")}
+	case *api.Composite:
+		return c.composite(b)
+	case *api.NoSettings:
+		if p.Type == "trace_flags" {
+			return c.traceFlags()
+		}
+		return always{}
+	}
+	c.failf(&p.Type, "type %s is not supported", p.Type)
+	return nil
+}
+
+func (c *compiler) subPolicies(policies []api.Policy) []node {
+	nodes := make([]node, len(policies))
+	for i := range policies {
+		nodes[i] = c.policy(&policies[i], fmt.Sprintf("%s/%d", c.path, i))
+	}
+	return nodes
+}
+
+// state is what a policy remembers between traces, in one partition.
+type state interface {
+	// start is called once, with the log time of the partition's first decision.
+	start(at seconds)
+}
+
+// seconds is log time.
+type seconds = float64
+
+type stateSpec struct {
+	identity string // equal in two documents if the state can pass from one to the other
+	create   func(partitions int) state
+}
+
+// addState gives the policy being compiled a state in every judge, and returns its index.
+func (c *compiler) addState(settings string, create func(partitions int) state) int {
+	c.states = append(c.states, stateSpec{identity: c.path + " " + settings, create: create})
+	return len(c.states) - 1
+}

@@ -1,0 +1,109 @@
+package policy
+
+import (
+	"github.com/tailrace/tailrace/internal/otlp"
+)
+
+// spanTests is everything that folding does beyond the fixed words.
+type spanTests struct {
+	bytes      *int     // the word that sums the trace's size; nil if no rule needs it
+	statuses   [3][]bit // by status code
+	attributes attributeTests
+	others     []spanTest
+}
+
+// A spanTest folds into a summary what it learns from one span.
+type spanTest func(s Summary, scope *otlp.Scope, span *otlp.Span, scratch *scratch)
+
+// scratch is the memory that one judge's span tests reuse.
+type scratch struct {
+	walk     uint64   // counts attribute lists
+	seenIn   []uint64 // by key: the last walk that met it
+	patterns patternCache
+	sampling samplingCache
+}
+
+func (t *spanTests) newScratch() scratch {
+	return scratch{seenIn: make([]uint64, len(t.attributes.byKey))}
+}
+
+// Fold adds a piece's spans to its trace's summary.
+func (j *Judge) Fold(s Summary, p *otlp.Piece) {
+	tests := &j.rules.tests
+	if tests.bytes != nil {
+		s[*tests.bytes] += uint64(p.Size())
+	}
+	s[wordSpans] += uint64(p.Len)
+	var previous *otlp.Envelope
+	for scope, span := range p.Spans() {
+		tests.fold(s, scope, span, scope.Resource != previous, &j.scratch)
+		previous = scope.Resource
+	}
+}
+
+func (t *spanTests) fold(s Summary, scope *otlp.Scope, span *otlp.Span, newResource bool, scratch *scratch) {
+	if span.Start != 0 && (s[wordStart] == 0 || span.Start < s[wordStart]) {
+		s[wordStart] = span.Start
+	}
+	s[wordEnd] = max(s[wordEnd], span.End)
+	if uint(span.Status) < uint(len(t.statuses)) {
+		for _, b := range t.statuses[span.Status] {
+			s.set(b)
+		}
+	}
+	if t.attributes.pending(s, span.Root) {
+		if newResource || span.Root && len(t.attributes.words) > 0 {
+			t.attributes.fold(s, scope.ResourceAttributes(), source{resource: true, root: span.Root}, scratch)
+		}
+		t.attributes.fold(s, span.Attributes(), source{root: span.Root}, scratch)
+	}
+	for _, test := range t.others {
+		test(s, scope, span, scratch)
+	}
+}
+
+// countBytes has the summary sum the trace's size, and returns the word.
+func (c *compiler) countBytes() int {
+	word, _ := c.layout.word("bytes")
+	c.tests.bytes = &word
+	return word
+}
+
+// anySpan keeps a trace if one of its spans passed a test.
+type anySpan struct {
+	passed bit
+	test   string // in words that follow "has"
+	key    string // the attribute that the test reads, if any
+}
+
+// anySpan returns the node for a test. If isNew, the caller must see to it that the bit gets set.
+func (c *compiler) anySpan(test string) (n anySpan, isNew bool) {
+	c.selective = true
+	n.test = test
+	n.passed, isNew = c.layout.bit(test)
+	return n, isNew
+}
+
+// anySpanThat is anySpan for a test that has no faster way than to be called on each span.
+func (c *compiler) anySpanThat(test string, passes func(*otlp.Span) bool) node {
+	n, isNew := c.anySpan(test)
+	if isNew {
+		c.tests.others = append(c.tests.others, func(s Summary, _ *otlp.Scope, span *otlp.Span, _ *scratch) {
+			if !s.has(n.passed) && passes(span) {
+				s.set(n.passed)
+			}
+		})
+	}
+	return n
+}
+
+func (n anySpan) vote(t *trace, _ uint64) vote { return vote{keep: t.has(n.passed)} }
+
+func (n anySpan) outlook(t *trace) outlook {
+	if t.has(n.passed) {
+		return newlyTrue
+	}
+	return open
+}
+
+func (n anySpan) explain(e *evidence) string { return e.witness(n) }

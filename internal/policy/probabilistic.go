@@ -1,0 +1,45 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"hash/fnv"
+	"math"
+	"math/big"
+
+	"github.com/tailrace/tailrace/api"
+)
+
+// probabilistic chooses the very traces that the collector does, so both can run side by side.
+type probabilistic struct {
+	percentage float64
+	salt       []byte
+	maxHash    uint64
+	threshold  uint64
+}
+
+func (c *compiler) probabilistic(b *api.Probabilistic) node {
+	share := b.SamplingPercentage / 100
+	all := new(big.Float).SetUint64(math.MaxUint64)
+	maxHash, _ := all.Mul(all, big.NewFloat(share)).Uint64()
+	return &probabilistic{b.SamplingPercentage, []byte(cmp.Or(b.HashSalt, "default-hash-seed")), maxHash, thresholdOf(share)}
+}
+
+func (n *probabilistic) vote(t *trace, _ uint64) vote {
+	if t.chance.consistent {
+		return vote{keep: t.chance.randomness >= n.threshold, threshold: n.threshold}
+	}
+	hash := fnv.New64a()
+	hash.Write(n.salt)
+	hash.Write(t.id[:])
+	return vote{keep: hash.Sum64() <= n.maxHash && n.threshold < never, threshold: n.threshold}
+}
+
+func (n *probabilistic) outlook(t *trace) outlook { return settled(n.vote(t, 0).keep) }
+
+func (n *probabilistic) explain(e *evidence) string {
+	if n.vote(&e.trace, 0).keep {
+		return fmt.Sprintf("the trace is among the %g%% chosen", n.percentage)
+	}
+	return fmt.Sprintf("the trace is not among the %g%% chosen", n.percentage)
+}
