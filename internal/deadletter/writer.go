@@ -10,12 +10,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/internal/kafka"
 )
 
-const (
-	attemptTimeout        = 10 * time.Second // so that a silent broker shows in the log
-	firstPause, lastPause = 100 * time.Millisecond, 5 * time.Second
-)
+const attemptTimeout = 10 * time.Second // so that a silent broker shows in the log
 
 // ProducerOptions are what a Writer needs of its client.
 func ProducerOptions() []kgo.Opt {
@@ -69,21 +68,14 @@ func (w *Writer) Store(ctx context.Context, letters ...Letter) error {
 		records = append(records, l.records()...)
 	}
 	var err error
-	for pause := firstPause; len(records) > 0; pause = min(2*pause, lastPause) {
+	if len(records) > 0 && !kafka.Retry(ctx, w.log, "cannot store dead letters; retrying, and holding back their offsets", func(ctx context.Context) error {
 		w.ensureTopic(ctx, err)
-		if records, err = w.produce(ctx, records); err == nil {
-			break
+		if records, err = w.produce(ctx, records); err != nil && ctx.Err() == nil {
+			w.failures.Inc()
 		}
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		w.failures.Inc()
-		w.log.Error("cannot store dead letters; retrying, and holding back their offsets", "error", err)
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		return err
+	}) {
+		return ctx.Err()
 	}
 	for _, l := range letters {
 		w.stored.WithLabelValues(string(l.Kind)).Inc()

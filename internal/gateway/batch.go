@@ -1,0 +1,162 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"google.golang.org/grpc/mem"
+
+	"github.com/tailrace/tailrace/internal/keyed"
+	"github.com/tailrace/tailrace/internal/otlp"
+)
+
+// recordCost is the memory of a record beyond its value, here and in the Kafka client.
+const recordCost = 512
+
+// A batch is the records made of one request, and their claim on the producer's budget.
+type batch struct {
+	producer *producer
+	records  []*kgo.Record
+	claimed  int64
+
+	spans    int   // in the records
+	rejected int   // spans that are not
+	why      error // for one of those
+}
+
+// A workbench is the memory that splitting reuses.
+type workbench struct {
+	scanner        otlp.Scanner
+	body, protobuf []byte
+}
+
+var workbenches = sync.Pool{New: func() any { return new(workbench) }}
+
+// fill frees a request's body and makes its records. A bad span fails the
+// request only if there is no good one.
+func (b *batch) fill(body mem.BufferSlice, json bool) error {
+	const worthKeeping = 2 << 20
+	w, size := workbenches.Get().(*workbench), body.Len()
+	if size <= worthKeeping {
+		defer workbenches.Put(w)
+	}
+	if cap(w.body) < size {
+		w.body = make([]byte, size)
+	}
+	request := w.body[:body.CopyTo(w.body[:size])]
+	body.Free()
+	if json {
+		var err error
+		if w.protobuf, err = otlp.FromJSON(w.protobuf[:0], request); err != nil {
+			return err
+		}
+		request = w.protobuf
+	}
+	pieces, err := w.scanner.Scan(request)
+	if err != nil {
+		return otlp.Diagnose(request)
+	}
+
+	need := 0
+	for i := range pieces {
+		need += pieces[i].Size() + recordCost
+	}
+	if err := b.claim(need); err != nil {
+		return err
+	}
+	b.records = make([]*kgo.Record, 0, len(pieces))
+	for i := range pieces {
+		if p := &pieces[i]; p.ID.IsZero() {
+			b.rejected, b.why = b.rejected+p.Len, otlp.Diagnose(request)
+		} else if err := b.add(p); err != nil {
+			return err
+		}
+	}
+	if b.spans == 0 {
+		return b.why
+	}
+	return nil
+}
+
+func (b *batch) add(p *otlp.Piece) error {
+	maxValue, covered := b.producer.maxValue, p.Size()+recordCost
+	b.spans += p.Len
+	for record := range keyed.Records(p, maxValue) {
+		if len(record.Value) > maxValue {
+			spans := otlp.CountSpans(record.Value)
+			b.spans, b.rejected = b.spans-spans, b.rejected+spans
+			b.why = refuse(tooLarge, "message too large: a span with its resource takes %d bytes, and gateway.producer.max_message_bytes leaves room for %d", len(record.Value), maxValue)
+			continue
+		}
+		if covered -= len(record.Value) + recordCost; covered < 0 { // a piece in parts repeats its resource
+			if err := b.claim(-covered); err != nil {
+				return err
+			}
+			covered = 0
+		}
+		b.records = append(b.records, record)
+	}
+	return nil
+}
+
+func (b *batch) claim(bytes int) error {
+	p := b.producer
+	if b.claimed+int64(bytes) > p.budget {
+		return refuse(tooLarge, "request too large: split by trace, with its resources repeated, it exceeds %d bytes", p.budget)
+	}
+	b.claimed += int64(bytes)
+	if p.claimed.Add(int64(bytes)) > p.budget {
+		return refuse(overloaded, "too many spans are waiting for Kafka")
+	}
+	return nil
+}
+
+func (b *batch) release() { b.producer.claimed.Add(-b.claimed) }
+
+// write returns nil once Kafka has all the records. The batch is released when
+// the client lets go of them, which may be after write has given up.
+func (b *batch) write(ctx context.Context) error {
+	if len(b.records) == 0 {
+		b.release()
+		return nil
+	}
+	var left atomic.Int64
+	var failure atomic.Pointer[error]
+	done := make(chan struct{})
+	left.Store(int64(len(b.records)))
+	promise := func(_ *kgo.Record, err error) {
+		if err != nil {
+			failure.CompareAndSwap(nil, new(err))
+		}
+		if left.Add(-1) == 0 {
+			b.release()
+			close(done)
+		}
+	}
+	now := time.Now()
+	for _, record := range b.records {
+		record.Timestamp = now
+		// Not the request's context: its end would fail the partition's records of other requests too.
+		b.producer.client.Produce(context.Background(), record, promise)
+	}
+	select {
+	case <-done:
+	case <-ctx.Done():
+		return refuse(kafkaFailed, "the client left before Kafka acknowledged")
+	case <-time.After(kafkaTimeout):
+		return refuse(kafkaFailed, "Kafka has not acknowledged within %v", kafkaTimeout)
+	}
+	switch err := failure.Load(); {
+	case err == nil:
+		return nil
+	case errors.Is(*err, kerr.MessageTooLarge): // our mistake, so the client should keep its spans
+		return refuse(kafkaFailed, "the topic's max.message.bytes is below gateway.producer.max_message_bytes")
+	default:
+		return refuse(kafkaFailed, "Kafka did not take the spans: %v", *err)
+	}
+}

@@ -1,0 +1,490 @@
+package gateway
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	statuspb "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/otlp"
+	"github.com/tailrace/tailrace/internal/rawgrpc"
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/secure"
+	"github.com/tailrace/tailrace/internal/shop"
+	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+const (
+	topic      = "spans"
+	maxRequest = 1 << 20
+	exportPath = "/" + rawgrpc.Service + "/" + rawgrpc.Method
+)
+
+// A fixture is a running gateway with the least memory it takes, its broker and a client of each kind.
+type fixture struct {
+	*Gateway
+	t      testing.TB
+	broker *sandbox.Broker
+	stop   func()
+
+	conn   *grpc.ClientConn
+	client *http.Client
+	url    string
+	bearer string
+}
+
+func configFor(brokers []string) api.Config {
+	cfg := api.DefaultConfig()
+	cfg.Kafka.Brokers, cfg.Kafka.Topics = brokers, []string{topic}
+	cfg.Gateway.GRPC.Endpoint, cfg.Gateway.HTTP.Endpoint = "127.0.0.1:0", "127.0.0.1:0"
+	cfg.Gateway.MaxRequestBytes, cfg.Gateway.Producer.MaxMessageBytes = maxRequest, 100_000
+	return cfg
+}
+
+func start(t testing.TB, edits ...func(*api.Gateway)) *fixture {
+	f := &fixture{t: t, broker: testbed.Broker(t, topic, 12)}
+	cfg, log := configFor(f.broker.ListenAddrs()), slog.New(slog.DiscardHandler)
+	for _, edit := range edits {
+		edit(&cfg.Gateway)
+	}
+	var err error
+	f.Gateway, err = New(cfg, 8*cfg.Gateway.MaxRequestBytes, log, prometheus.NewPedanticRegistry())
+	testbed.Check(t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := f.Run(ctx); err != nil {
+			t.Error(err)
+		}
+	})
+	f.stop = func() {
+		cancel()
+		running.Wait()
+	}
+	t.Cleanup(f.stop)
+	testbed.Eventually(t, "readiness", func() bool { return f.Ready() == nil })
+
+	trust := api.ClientTLS{Insecure: true}
+	transport := &http.Transport{ForceAttemptHTTP2: true}
+	f.client, f.url = &http.Client{Transport: transport}, "http://"+f.HTTPAddr()+"/v1/traces"
+	if cfg.Gateway.TLS != nil {
+		trust, f.url = api.ClientTLS{CAFile: cfg.Gateway.TLS.CertFile}, "https://"+f.HTTPAddr()+"/v1/traces"
+		var current func() *tls.Config
+		current, err = secure.ClientTLS(trust, log)
+		testbed.Check(t, err)
+		transport.TLSClientConfig = current().Clone()
+	}
+	credentials, err := secure.GRPCCredentials(trust, log)
+	testbed.Check(t, err)
+	f.conn, err = grpc.NewClient(f.GRPCAddr(), grpc.WithTransportCredentials(credentials), grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawgrpc.Codec{})))
+	testbed.Check(t, err)
+	t.Cleanup(func() {
+		transport.CloseIdleConnections()
+		f.conn.Close()
+	})
+	return f
+}
+
+// A result is an answer of either protocol.
+type result struct {
+	outcome    outcome // the first with this code
+	message    string
+	rejected   int64
+	retryAfter bool
+}
+
+type sender func(f *fixture, request []byte) result
+
+func overGRPC(options ...grpc.CallOption) sender {
+	return func(f *fixture, request []byte) (r result) {
+		var body mem.BufferSlice
+		ctx := metadata.AppendToOutgoingContext(f.t.Context(), "authorization", f.bearer)
+		st := status.Convert(f.conn.Invoke(ctx, exportPath, &mem.BufferSlice{mem.SliceBuffer(request)}, &body, options...))
+		defer body.Free()
+		var reply response
+		if err := proto.Unmarshal(body.Materialize(), &reply); err != nil {
+			f.t.Error(err)
+		}
+		return result{
+			outcome:  find(func(o outcome) bool { return o.grpc == st.Code() }),
+			message:  st.Message() + reply.GetPartialSuccess().GetErrorMessage(),
+			rejected: reply.GetPartialSuccess().GetRejectedSpans(),
+			retryAfter: slices.ContainsFunc(st.Details(), func(detail any) bool {
+				info, ok := detail.(*errdetails.RetryInfo)
+				return ok && info.RetryDelay.AsDuration() > 0
+			}),
+		}
+	}
+}
+
+func find(match func(outcome) bool) outcome {
+	if i := slices.IndexFunc(outcomes, match); i >= 0 {
+		return outcomes[i]
+	}
+	return outcome{name: "unexpected"}
+}
+
+func overHTTP(contentType, coding string, encode func([]byte) []byte) sender {
+	return func(f *fixture, request []byte) result {
+		post, _ := http.NewRequestWithContext(f.t.Context(), http.MethodPost, f.url, bytes.NewReader(encode(request)))
+		post.Header = http.Header{"Content-Type": {contentType}, "Content-Encoding": {coding}, "Authorization": {f.bearer}}
+		answer, err := f.client.Do(post)
+		if err != nil {
+			return result{message: err.Error()}
+		}
+		defer answer.Body.Close()
+		body, err := io.ReadAll(answer.Body)
+		unmarshal := proto.Unmarshal
+		if strings.Contains(strings.ToLower(contentType), "json") {
+			unmarshal = protojson.Unmarshal
+		}
+		var reply response
+		var st statuspb.Status
+		if answer.StatusCode == http.StatusOK {
+			err = errors.Join(err, unmarshal(body, &reply))
+		} else {
+			err = errors.Join(err, unmarshal(body, &st))
+		}
+		if err != nil {
+			f.t.Error(err)
+		}
+		return result{
+			outcome:    find(func(o outcome) bool { return o.http == answer.StatusCode }),
+			message:    st.Message + reply.GetPartialSuccess().GetErrorMessage(),
+			rejected:   reply.GetPartialSuccess().GetRejectedSpans(),
+			retryAfter: answer.Header.Get("Retry-After") != "",
+		}
+	}
+}
+
+func plain(b []byte) []byte { return b }
+
+func gzipped(b []byte) []byte {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, _ = w.Write(b)
+	w.Close()
+	return out.Bytes()
+}
+
+// asJSON leaves what is not OTLP as it is.
+func asJSON(request []byte) []byte {
+	traces, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(request)
+	if err != nil {
+		return request
+	}
+	document, _ := new(ptrace.JSONMarshaler).MarshalTraces(traces)
+	return document
+}
+
+var senders = map[string]sender{
+	"gRPC":      overGRPC(),
+	"gRPC gzip": overGRPC(grpc.UseCompressor("gzip")),
+	"gRPC zstd": overGRPC(grpc.UseCompressor("zstd")),
+	"HTTP":      overHTTP(typeProtobuf, "", plain),
+	"HTTP gzip": overHTTP(typeProtobuf, "GZIP", gzipped),
+	"HTTP JSON": overHTTP("Application/JSON; charset=utf-8", "gzip", func(b []byte) []byte { return gzipped(asJSON(b)) }),
+}
+
+// want sends a request in every way, and checks the answers.
+func (f *fixture) want(request []byte, o outcome, message string) {
+	f.t.Helper()
+	for name, send := range senders {
+		if got := send(f, request); got.outcome != o || !strings.Contains(got.message, message) || got.retryAfter != (o == overloaded) {
+			f.t.Errorf("%s: got %+v, want %s and %q", name, got, o.name, message)
+		}
+	}
+}
+
+// stored reads the whole topic, and checks that each record is where the collector would have put it.
+func (f *fixture) stored() *sandbox.Ledger {
+	client, err := kgo.NewClient(kgo.SeedBrokers(f.broker.ListenAddrs()...), kgo.ConsumeTopics(topic))
+	testbed.Check(f.t, err)
+	defer client.Close()
+	var left int64
+	for _, partition := range f.broker.PartitionInfos(topic) {
+		left += partition.HighWatermark
+	}
+	var ledger sandbox.Ledger
+	var twins []*kgo.Record
+	var placed []int32
+	for left > 0 {
+		fetches := client.PollFetches(f.t.Context())
+		testbed.Check(f.t, fetches.Err())
+		for record := range fetches.RecordsAll() {
+			var data tracepb.TracesData
+			testbed.Check(f.t, proto.Unmarshal(record.Value, &data))
+			ledger.Enter(data.ResourceSpans)
+			key := otlp.TraceID(data.ResourceSpans[0].ScopeSpans[0].Spans[0].TraceId).String()
+			twins, placed, left = append(twins, &kgo.Record{Key: []byte(key)}), append(placed, record.Partition), left-1
+		}
+	}
+	testbed.Check(f.t, testbed.Producer(f.t, f.broker.ListenAddrs(), topic).SendRecords(f.t.Context(), twins...))
+	if !slices.EqualFunc(twins, placed, func(twin *kgo.Record, partition int32) bool { return twin.Partition == partition }) {
+		f.t.Error("a record is in the wrong partition")
+	}
+	return &ledger
+}
+
+// stall makes the broker sit on produce requests until the returned function is called.
+func (f *fixture) stall() (resume func()) {
+	resumed := make(chan struct{})
+	f.broker.ControlKey(kmsg.Produce.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if acks := request.(*kmsg.ProduceRequest).Acks; acks != -1 {
+			f.t.Errorf("acks is %d", acks)
+		}
+		f.broker.SleepControl(func() { <-resumed })
+		return nil, nil, false
+	})
+	resume = sync.OnceFunc(func() { close(resumed) })
+	f.t.Cleanup(resume)
+	return resume
+}
+
+func traffic(seed uint64, n, padding int) ([]shop.Trace, []byte) {
+	traces := shop.New(shop.Options{Seed: seed, Padding: padding}).Take(n, time.Unix(1e9, 0))
+	return traces, encode(traces)
+}
+
+func encode(traces []shop.Trace) []byte { return shop.Encode(shop.Fragments(traces...)...) }
+
+func TestEveryProtocolReachesKafkaKeyedByTrace(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	var all []shop.Trace
+	for name, send := range senders {
+		traces, request := traffic(uint64(len(all)), 30, 0)
+		all = append(all, traces...)
+		if got := send(f, request); got != (result{outcome: accepted}) {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+	f.want(nil, accepted, "")
+	ledger := f.stored()
+	if audit := ledger.Audit(all); !audit.Clean() || testutil.ToFloat64(f.metrics.spans) != float64(ledger.Totals().Spans) || f.producer.claimed.Load() != 0 {
+		t.Errorf("%v; %v spans counted; %d bytes claimed", audit, testutil.ToFloat64(f.metrics.spans), f.producer.claimed.Load())
+	}
+}
+
+func TestBadSpansCostOnlyThemselves(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	var all []shop.Trace
+	for name, send := range senders {
+		traces, _ := traffic(uint64(len(all)), 2, 0)
+		all = append(all, traces...)
+		traces[0].Fragments[0].Spans()[0].TraceId = nil
+		for i, fragment := range traces[1].Fragments { // more than one record holds
+			fragment.Spans()[0].Name = strings.Repeat("x", []int{100_000, 60_000}[min(i, 1)])
+		}
+		if got := send(f, encode(traces)); got.outcome != accepted || got.rejected != 2 || got.message == "" {
+			t.Errorf("%s: %+v", name, got)
+		}
+	}
+	if audit := f.stored().Audit(all); audit.Lost != 2*len(senders) || audit.Stray+audit.Repeated != 0 || f.producer.claimed.Load() != 0 {
+		t.Error(audit, f.producer.claimed.Load())
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	oneSpan := func(edit func(*tracepb.ResourceSpans)) []byte {
+		resource := &tracepb.ResourceSpans{ScopeSpans: []*tracepb.ScopeSpans{{Spans: []*tracepb.Span{{TraceId: []byte("0123456789abcdef")}}}}}
+		edit(resource)
+		return shop.Encode(shop.Fragment{ResourceSpans: resource})
+	}
+	f.want([]byte("\xffgarbage"), invalid, "not valid")
+	f.want(oneSpan(func(r *tracepb.ResourceSpans) { r.ScopeSpans[0].Spans[0].TraceId = nil }), invalid, "trace ID")
+	f.want(oneSpan(func(r *tracepb.ResourceSpans) { r.SchemaUrl = strings.Repeat("x", maxRequest/2) }), tooLarge, "max_message_bytes")
+	f.want(oneSpan(func(r *tracepb.ResourceSpans) { r.SchemaUrl = strings.Repeat("x", maxRequest) }), tooLarge, "max")
+	f.want(oneSpan(func(r *tracepb.ResourceSpans) {
+		r.SchemaUrl = strings.Repeat("x", 50_000)
+		for i := range byte(200) {
+			r.ScopeSpans[0].Spans = append(r.ScopeSpans[0].Spans, &tracepb.Span{TraceId: append([]byte("0123456789abcde"), i)})
+		}
+	}), tooLarge, "resources repeated")
+
+	_, request := traffic(1, 1, 0)
+	for _, c := range []struct {
+		send    sender
+		want    outcome
+		message string
+	}{
+		{overHTTP("text/plain", "", plain), unsupported, "Content-Type"},
+		{overHTTP(typeProtobuf, "br", plain), unsupported, "Content-Encoding"},
+		{overHTTP(typeProtobuf, "gzip", plain), invalid, "gzip"},
+		{overHTTP(typeProtobuf, "", gzipped), invalid, "the request is compressed with gzip"},
+		{overHTTP(typeProtobuf, "", asJSON), invalid, "the request is JSON where protobuf"},
+		{overHTTP(typeJSON, "", plain), invalid, "the request is protobuf where JSON"},
+		{overHTTP(typeJSON, "", func([]byte) []byte { return []byte(`{"resourceLogs": []}`) }), invalid, "OTLP logs"},
+	} {
+		if got := c.send(f, request); got.outcome != c.want || !strings.Contains(got.message, c.message) {
+			t.Errorf("got %+v, want %s and %q", got, c.want.name, c.message)
+		}
+	}
+	if spans := f.stored().Totals().Spans; spans != 0 || f.producer.claimed.Load() != 0 || len(f.door.inside) != 0 {
+		t.Errorf("%d spans stored, %d bytes claimed, %d requests inside", spans, f.producer.claimed.Load(), len(f.door.inside))
+	}
+}
+
+func TestTLSAndBearerToken(t *testing.T) {
+	t.Parallel()
+	certificate, err := servers.NewCertificate(t.TempDir())
+	testbed.Check(t, err)
+	file := filepath.Join(t.TempDir(), "token")
+	testbed.Check(t, os.WriteFile(file, []byte("sesame\r\n"), 0o600))
+	f := start(t, func(g *api.Gateway) {
+		g.TLS, g.BearerTokenFile = &api.ServerTLS{CertFile: certificate.CertFile, KeyFile: certificate.KeyFile}, file
+	})
+	traces, request := traffic(1, 1, 0)
+	for _, f.bearer = range []string{"", "Bearer", "sesame", "Basic sesame", "Bearer sesame2"} {
+		f.want(request, unauthenticated, "bearer token")
+	}
+	f.bearer = "bearer sesame"
+	f.want(request, accepted, "")
+	if got := f.stored().Receipt(traces[0].ID).Requests; got != len(senders) {
+		t.Errorf("%d records", got)
+	}
+}
+
+func TestAStalledKafkaMeansOverloadAndNoEarlyAnswer(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	resume := f.stall()
+	traces, request := traffic(1, 20, 5000)
+	if len(request) < maxRequest/2 {
+		t.Fatalf("%d bytes do not fill half the budget", len(request))
+	}
+	first := make(chan result, 1)
+	go func() { first <- overGRPC()(f, request) }()
+	testbed.Eventually(t, "the first request", func() bool { return f.producer.claimed.Load() > 0 })
+	f.want(request, overloaded, "waiting for Kafka")
+
+	go f.stop()
+	testbed.Eventually(t, "shutdown to begin", func() bool { return f.Ready() != nil })
+	if len(first) > 0 {
+		t.Fatalf("answered %+v before Kafka did", <-first)
+	}
+	resume()
+	if got, audit := <-first, f.stored().Audit(traces); got.outcome != accepted || !audit.Clean() {
+		t.Errorf("%+v; %v", got, audit)
+	}
+}
+
+func TestWhatKafkaRefusesIsTheClientsToRetry(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	f.broker.ControlKey(kmsg.Produce.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		f.broker.KeepControl()
+		answer := request.ResponseKind().(*kmsg.ProduceResponse)
+		for _, asked := range request.(*kmsg.ProduceRequest).Topics {
+			refused := kmsg.ProduceResponseTopic{Topic: asked.Topic, TopicID: asked.TopicID}
+			for _, partition := range asked.Partitions {
+				refused.Partitions = append(refused.Partitions, kmsg.ProduceResponseTopicPartition{Partition: partition.Partition, ErrorCode: kerr.TopicAuthorizationFailed.Code})
+			}
+			answer.Topics = append(answer.Topics, refused)
+		}
+		return answer, nil, true
+	})
+	_, request := traffic(1, 5, 0)
+	f.want(request, overloaded, "TOPIC_AUTHORIZATION_FAILED")
+	if got := testutil.ToFloat64(f.metrics.requests.WithLabelValues(protocolHTTP, kafkaFailed.name)); got != 3 || f.producer.claimed.Load() != 0 {
+		t.Errorf("%v failures counted, %d bytes claimed", got, f.producer.claimed.Load())
+	}
+}
+
+func TestAClientThatStallsGivesUpItsPlace(t *testing.T) {
+	t.Parallel()
+	for name, stall := range map[string]func(*fixture) bool{
+		"gRPC": func(f *fixture) bool {
+			stream, err := f.conn.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true}, exportPath)
+			return err == nil && status.Code(stream.RecvMsg(new(mem.BufferSlice))) == codes.Unavailable
+		},
+		"HTTP": func(f *fixture) bool {
+			body, never := io.Pipe()
+			defer never.Close()
+			post, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, f.url, body)
+			post.Header.Set("Content-Type", typeProtobuf)
+			answer, err := f.client.Do(post)
+			return err == nil && answer.Body.Close() == nil && answer.StatusCode == http.StatusServiceUnavailable
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f, toldToRetry := start(t), make(chan bool, 1)
+			go func() { toldToRetry <- stall(f) }()
+			testbed.Eventually(t, "a full house", func() bool { return len(f.door.inside) == cap(f.door.inside) })
+			_, request := traffic(1, 1, 0)
+			if got := overGRPC()(f, request); got.outcome != accepted || !<-toldToRetry {
+				t.Errorf("%+v", got)
+			}
+		})
+	}
+}
+
+func TestTheDoorTurnsAwayACrowd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, begin := newDoor(1, 1), time.Now()
+		testbed.Check(t, d.enter(t.Context()))
+		waiter := make(chan error)
+		go func() { waiter <- d.enter(t.Context()) }()
+		synctest.Wait()
+		if err := d.enter(t.Context()); err == nil || time.Since(begin) != 0 {
+			t.Errorf("beyond the waiters: %v after %v", err, time.Since(begin))
+		}
+		if err := <-waiter; err == nil || time.Since(begin) != doorWait {
+			t.Errorf("a waiter: %v after %v", err, time.Since(begin))
+		}
+		if !d.overstayed(nil) || time.Since(begin) != doorWait+slowestRead {
+			t.Errorf("with nobody waiting, a slow request had until %v", time.Since(begin))
+		}
+	})
+}
+
+func TestSettingsThatCannotWork(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	for want, edit := range map[string]func(*api.Config){
+		"kafka.encoding":        func(c *api.Config) { c.Kafka.Encoding = api.EncodingJSON },
+		"max_request_bytes":     func(c *api.Config) { c.Gateway.MaxRequestBytes = 1 << 30 },
+		"gateway.http.endpoint": func(c *api.Config) { c.Gateway.HTTP.Endpoint = f.HTTPAddr() },
+	} {
+		cfg := configFor(f.broker.ListenAddrs())
+		edit(&cfg)
+		if _, err := New(cfg, 128<<20, f.log, prometheus.NewRegistry()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

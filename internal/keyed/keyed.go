@@ -1,0 +1,77 @@
+// Package keyed turns a request's traces into Kafka records that are keyed and
+// placed exactly as by the collector's exporter with partition_traces_by_id,
+// so that both can write to one topic and every trace stays in one partition.
+package keyed
+
+import (
+	"encoding/hex"
+	"hash/fnv"
+	"iter"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/internal/otlp"
+)
+
+// The headers of every record. They are for other consumers; the sampler reads the spans.
+const (
+	HeaderTraceID = "trace_id"  // the same as the key
+	HeaderRole    = "span_role" // "root" if a span in the record has no parent, else "child"
+)
+
+// Framing is more than a batch of one record needs beyond the record's value,
+// with room for a few further headers.
+const Framing = 512
+
+var root, child = []byte("root"), []byte("child")
+
+// Partitioner places a key where the collector does.
+func Partitioner() kgo.Partitioner {
+	return kgo.StickyKeyPartitioner(kgo.SaramaCompatHasher(func(key []byte) uint32 {
+		hash := fnv.New32a()
+		_, _ = hash.Write(key) // never fails
+		return hash.Sum32()
+	}))
+}
+
+// Records yields a copy of a piece as one record or, if it exceeds maxValue
+// bytes, as several. A record is yielded although it is too large if it is a
+// single span, or spans with a huge resource or scope.
+//
+// Every trace's record repeats its resources, so the records of a request can
+// be far larger than the request. Piece.Size tells beforehand.
+func Records(p *otlp.Piece, maxValue int) iter.Seq[*kgo.Record] {
+	return func(yield func(*kgo.Record) bool) {
+		value := p.AppendTo(make([]byte, 0, p.Size()))
+		if len(value) <= maxValue {
+			yield(record(p, value))
+			return
+		}
+		var scanner otlp.Scanner
+		for part := range otlp.Split(value, maxValue) {
+			pieces, _ := scanner.Scan(part) // one piece, since these spans were scanned before
+			if !yield(record(&pieces[0], part)) {
+				return
+			}
+		}
+	}
+}
+
+func record(p *otlp.Piece, value []byte) *kgo.Record {
+	role := child
+	for _, span := range p.Spans() {
+		if span.Root {
+			role = root
+			break
+		}
+	}
+	r := new(struct { // one allocation
+		kgo.Record
+		headers [2]kgo.RecordHeader
+		key     [2 * len(p.ID)]byte
+	})
+	hex.Encode(r.key[:], p.ID[:])
+	r.headers = [...]kgo.RecordHeader{{Key: HeaderTraceID, Value: r.key[:]}, {Key: HeaderRole, Value: role}}
+	r.Record = kgo.Record{Key: r.key[:], Value: value, Headers: r.headers[:]}
+	return &r.Record
+}
