@@ -137,6 +137,9 @@ func (k *Kafka) SetGroupID(id string) {
 	k.DeadLetterTopic, k.VerdictsTopic, k.ByTraceTopic = id+".dead-letter", id+".verdicts", id+".by-trace"
 }
 
+// ByTraceGroup is the consumer group that samples the repartitioned topic.
+func (k Kafka) ByTraceGroup() string { return k.GroupID + ".by-trace" }
+
 var topicName = regexp.MustCompile(`^[A-Za-z0-9._-]{1,249}$`)
 
 func (c *checker) kafka(k *Kafka) {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/tailrace/tailrace/internal/otlp"
 )
 
 // Record is a record as Log.Read lends it.
@@ -22,6 +24,14 @@ type Record struct {
 	OpensBatch bool // it is the first of its batch to be visited
 	// Err, if set, says why the rest of a batch cannot be opened. Value is then the batch as Kafka stores it.
 	Err error
+}
+
+// Split returns the record's spans by trace.
+func (r *Record) Split(reader *otlp.RecordReader) ([]otlp.Piece, error) {
+	if r.Err != nil {
+		return nil, r.Err
+	}
+	return reader.Read(r.Value)
 }
 
 // The layout of a record batch, as far as we must know it to find the next.

@@ -89,8 +89,8 @@ func (g *Group) logErrors(log *slog.Logger) {
 	}
 }
 
-// Client is the member's connection, for requests that must come from it.
-func (g *Group) Client() *kgo.Client { return g.client }
+// Generation is what proves the membership to the coordinator. It is negative outside one.
+func (g *Group) Generation() (member string, generation int32) { return g.client.GroupMetadata() }
 
 // Leave ends the membership, waiting for the coordinator until ctx ends.
 func (g *Group) Leave(ctx context.Context) {

@@ -145,21 +145,22 @@ func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int) (*kmsg.FetchRe
 }
 
 // ReadTo reads on until the cursor reaches an offset, or the log's end if that
-// comes first, or visit returns false. It passes over what retention has deleted.
+// comes first, or visit returns false. After a GapError it can be called again.
 func (l *Log) ReadTo(ctx context.Context, c *Cursor, end int64, visit func(*Record) bool) error {
 	for more := true; more && c.Offset < end; {
 		before := c.Offset
 		extent, err := l.Read(ctx, c, l.limits.FetchBytes, func(r *Record) bool {
-			more = r.Offset < end && visit(r)
+			if more = r.Offset < end; !more {
+				c.Offset = r.Offset // not visited, so still to be read
+				return false
+			}
+			more = visit(r)
 			return more
 		})
-		if gap, ok := errors.AsType[*GapError](err); ok && !gap.Truncated() {
-			continue
-		}
 		if err != nil || c.Offset >= extent.End {
 			return err
 		}
-		if c.Offset == before {
+		if more && c.Offset == before {
 			return fmt.Errorf("reading %s: the broker sent nothing at offset %d, short of the end", c.Partition, c.Offset)
 		}
 	}

@@ -25,3 +25,24 @@ func Retry(ctx context.Context, log *slog.Logger, message string, try func(conte
 		}
 	}
 }
+
+// Outlast returns a context that ends some time after its parent, for what must be finished or committed on the way out.
+func Outlast(parent context.Context, by time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	context.AfterFunc(parent, func() { time.AfterFunc(by, cancel) })
+	return ctx, cancel
+}
+
+// Every calls do at an interval until ctx ends.
+func Every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			do()
+		}
+	}
+}

@@ -1,6 +1,9 @@
 package otlp
 
-import "sync"
+import (
+	"cmp"
+	"sync"
+)
 
 // RecordReader splits the values of Kafka records by trace.
 type RecordReader struct {
@@ -32,5 +35,9 @@ func (r *RecordReader) Read(value []byte) ([]Piece, error) {
 		}
 		r.converted, value = converted, converted
 	}
-	return r.scanner.Scan(value)
+	pieces, err := r.scanner.Scan(value)
+	if err != nil {
+		return nil, cmp.Or(Diagnose(value), err)
+	}
+	return pieces, nil
 }

@@ -1,0 +1,97 @@
+package window
+
+import (
+	"hash/maphash"
+
+	"github.com/tailrace/tailrace/internal/otlp"
+)
+
+// Hashing all of an ID under a secret seed keeps sequential, zero-padded and
+// crafted IDs from colliding. No behaviour depends on the seed.
+var seed = maphash.MakeSeed()
+
+// hashOf never returns zero, which marks an empty slot.
+func hashOf(id otlp.TraceID) uint32 { return uint32(maphash.Comparable(seed, id)) | 1<<31 }
+
+// index maps trace IDs to rows of a table that holds the IDs itself. A Go map
+// would store each ID again, at three times the size, and never shrink.
+type index struct {
+	slots []slot // open addressing, linear probing; the length is a power of two
+	used  int
+	idOf  func(row uint32) otlp.TraceID
+}
+
+type slot struct{ hash, row uint32 }
+
+const minSlots = 16
+
+func newIndex(idOf func(uint32) otlp.TraceID) index {
+	return index{slots: make([]slot, minSlots), idOf: idOf}
+}
+
+// probe finds the ID's slot, or the empty one where it would go.
+func (x *index) probe(hash uint32, id otlp.TraceID) *slot {
+	mask := uint32(len(x.slots) - 1)
+	for i := hash; ; i++ {
+		if s := &x.slots[i&mask]; s.hash == 0 || s.hash == hash && x.idOf(s.row) == id {
+			return s
+		}
+	}
+}
+
+func (x *index) get(hash uint32, id otlp.TraceID) (row uint32, ok bool) {
+	s := x.probe(hash, id)
+	return s.row, s.hash != 0
+}
+
+func (x *index) set(hash uint32, id otlp.TraceID, row uint32) {
+	s := x.probe(hash, id)
+	if s.hash == 0 {
+		x.used++
+	}
+	*s = slot{hash, row}
+	if x.used > len(x.slots)/4*3 {
+		x.resize(2 * len(x.slots))
+	}
+}
+
+// remove deletes the hash's entry for the row, and reports false if the ID has moved on to another.
+func (x *index) remove(hash, row uint32) bool {
+	mask := uint32(len(x.slots) - 1)
+	hole := hash & mask
+	for ; x.slots[hole] != (slot{hash, row}); hole = (hole + 1) & mask {
+		if x.slots[hole].hash == 0 {
+			return false
+		}
+	}
+	// Pull back each later slot that the hole would cut off from its home.
+	for i := (hole + 1) & mask; x.slots[i].hash != 0; i = (i + 1) & mask {
+		if (i-x.slots[i].hash)&mask >= (i-hole)&mask {
+			x.slots[hole], hole = x.slots[i], i
+		}
+	}
+	x.slots[hole] = slot{}
+	x.used--
+	if len(x.slots) > minSlots && x.used < len(x.slots)/8 {
+		x.resize(len(x.slots) / 2)
+	}
+	return true
+}
+
+func (x *index) resize(slots int) {
+	old := x.slots
+	x.slots = make([]slot, slots)
+	mask := uint32(slots - 1)
+	for _, s := range old {
+		if s.hash == 0 {
+			continue
+		}
+		i := s.hash
+		for x.slots[i&mask].hash != 0 {
+			i++
+		}
+		x.slots[i&mask] = s
+	}
+}
+
+func (x *index) footprint() int { return 8 * (len(x.slots) - minSlots) }

@@ -1,0 +1,267 @@
+// Package window holds one partition's traces from their first record until
+// they are settled, and knows how far the partition may be committed.
+//
+// It is pure: records, time and acknowledgements go in, jobs and checkpoints
+// come out, and the caller does the I/O. A Window is not safe for concurrent use.
+package window
+
+import (
+	"time"
+
+	"github.com/tailrace/tailrace/internal/journal"
+	"github.com/tailrace/tailrace/internal/otlp"
+	"github.com/tailrace/tailrace/internal/policy"
+)
+
+// Config is what a window starts from.
+type Config struct {
+	Start      int64 // the committed offset, where reading begins
+	Rules      *policy.Rules
+	Partitions int // how many share the fleet's budgets
+	Cache      *Cache
+	Budget     int // bytes, for everything but the cache
+	// Decided, if set, hears each verdict as it falls.
+	Decided func(Decision)
+}
+
+// Decision is a verdict on a whole trace.
+type Decision struct {
+	ID      otlp.TraceID
+	Verdict policy.Verdict
+	Summary policy.Summary // valid during the call
+	Again   bool           // the trace had matched nothing before its late spans came
+}
+
+// Window is one partition's state.
+type Window struct {
+	rules   *policy.Rules
+	judge   *policy.Judge
+	decided func(Decision)
+	budget  int
+
+	position  int64 // the next offset to read
+	committed int64
+	clock     clock
+
+	// Episodes stand in order of first offset, so the oldest is the commit point.
+	episodes  fifo[episode]
+	summaries fifo[uint64] // a row for each episode, under the same number
+	refs      fifo[ref]
+	byID      index // the newest episode of each unsettled trace
+	tape      tape
+
+	nextDue uint32     // no episode before it is open
+	roots   fifo[root] // episodes that close early because their root has come
+	prompt  []uint32   // episodes that need no window
+	open    int
+	lanes   [Lanes]lane
+	waiting int // closed episodes that are in a lane or a job
+	// generation counts the rule changes that made summaries meaningless.
+	generation int
+
+	verdicts *verdicts
+	tally    Tally
+	held     int // spans
+
+	entry   journal.Entry // scratch
+	encoded []byte        // scratch
+}
+
+// An episode is the records of a trace that are judged or sent together: those
+// within its window, or late ones. It takes no more once it has closed.
+type episode struct {
+	id          otlp.TraceID
+	hash        uint32
+	first, last uint32 // in refs
+	spans       uint32
+	born        uint32 // the first record's timestamp, in Unix seconds
+	state       state
+	late        bool // verdicts has an entry for the trace
+	behind      bool // an earlier episode is unsettled; they settle in order, as an entry covers all before it
+	stale       bool // the summary was not folded under the present rules
+	rooted      bool
+}
+
+type state uint8
+
+const (
+	open    state = iota
+	overdue       // still takes records, and closes once it is no longer behind
+	closed
+	settled
+)
+
+// A ref is one record's share of an episode.
+type ref struct {
+	offset   int64
+	position int64  // on the tape: where its bytes are, or would have been
+	size     int32  // negative if not cached
+	previous uint32 // the episode's ref before it
+}
+
+type root struct {
+	offset  int64
+	episode uint32
+}
+
+// New returns an empty window.
+func New(c Config) *Window {
+	w := &Window{
+		rules: c.Rules, judge: c.Rules.NewJudge(c.Partitions, nil), decided: c.Decided, budget: c.Budget,
+		position: c.Start, committed: c.Start,
+		episodes:  fifo[episode]{width: 1},
+		summaries: fifo[uint64]{width: c.Rules.Width()},
+		refs:      fifo[ref]{width: 1},
+		roots:     fifo[root]{width: 1},
+		tape:      tape{cache: c.Cache},
+		verdicts:  newVerdicts(),
+	}
+	w.byID = newIndex(func(n uint32) otlp.TraceID { return w.episodes.at(n).id })
+	for i := range w.lanes {
+		w.lanes[i].tasks.width = 1
+	}
+	return w
+}
+
+// Position is the next offset to read.
+func (w *Window) Position() int64 { return w.position }
+
+// Skip moves the position past offsets that hold no record for us.
+func (w *Window) Skip(to int64) { w.position = max(w.position, to) }
+
+// Add takes the pieces of the record at an offset, which is not before Position.
+func (w *Window) Add(offset int64, timestamp time.Duration, pieces []otlp.Piece) {
+	w.position = offset + 1
+	for i := range pieces {
+		p := &pieces[i]
+		n, e := w.episodeFor(p.ID, offset, timestamp)
+		if e == nil {
+			continue
+		}
+		e.spans += uint32(p.Len)
+		w.held += p.Len
+		w.tally.Read += p.Len
+		if p.ID.IsZero() {
+			w.link(e, ref{offset: offset, position: w.tape.tail, size: -1})
+			continue
+		}
+		if e.late || e.behind {
+			w.tally.Late += p.Len
+		}
+		w.link(e, w.store(offset, p))
+		if !e.stale {
+			w.judge.Fold(w.summaries.row(n), p)
+		}
+		if w.rules.RootWait > 0 && !e.rooted && hasRoot(p) {
+			e.rooted = true
+			w.roots.push(root{offset, n})
+		}
+	}
+}
+
+// Reject takes a record that cannot be read at all. With invalid spans, such
+// records make up a trace whose ID is zero and whose backend is the dead-letter topic.
+func (w *Window) Reject(offset int64, timestamp time.Duration) {
+	w.Add(offset, timestamp, []otlp.Piece{{}})
+}
+
+// episodeFor finds or opens the episode for a trace's record. It returns nil
+// for a record that an earlier owner has settled.
+func (w *Window) episodeFor(id otlp.TraceID, offset int64, timestamp time.Duration) (uint32, *episode) {
+	hash := hashOf(id)
+	n, behind := w.byID.get(hash, id)
+	if behind {
+		if e := w.episodes.at(n); e.state < closed {
+			return n, e
+		}
+	}
+	late := !behind && w.verdicts.recall(hash, id, &w.entry)
+	if late {
+		if offset <= w.entry.Offsets[0] {
+			return 0, nil
+		}
+		// The old entry's block may be forgotten before this episode is settled.
+		w.verdicts.remember(hash, &w.entry, offset, w.clock.pace)
+	}
+	n = w.episodes.push(episode{
+		id: id, hash: hash, first: w.refs.tail, born: uint32(timestamp / time.Second), late: late, behind: behind,
+	})
+	w.summaries.grow()
+	w.byID.set(hash, id, n)
+	w.open++
+	if id.IsZero() || late && isFinal(w.entry.Verdict) {
+		w.prompt = append(w.prompt, n)
+	}
+	return n, w.episodes.at(n)
+}
+
+// isFinal reports whether late spans follow the verdict, rather than question it.
+func isFinal(v policy.Verdict) bool { return v.Sends() || v.Outcome == policy.Vetoed }
+
+func (w *Window) link(e *episode, r ref) {
+	r.previous = e.last
+	e.last = w.refs.push(r)
+}
+
+// store copies a piece into the cache, if there is room.
+func (w *Window) store(offset int64, p *otlp.Piece) ref {
+	r := ref{offset: offset, position: w.tape.tail, size: int32(p.Size())}
+	switch {
+	case !w.tape.reserve(p.Size()):
+		r.size = -r.size
+	case p.Whole() != nil:
+		w.tape.write(p.Whole())
+	default:
+		// Encode in place, unless the piece runs over the end of the chunk.
+		if room := w.tape.from(w.tape.tail); p.Size() <= len(room) {
+			w.tape.tail += int64(len(p.AppendTo(room[:0])))
+		} else {
+			w.encoded = p.AppendTo(w.encoded[:0])
+			w.tape.write(w.encoded)
+		}
+	}
+	return r
+}
+
+func hasRoot(p *otlp.Piece) bool {
+	for _, span := range p.Spans() {
+		if span.Root {
+			return true
+		}
+	}
+	return false
+}
+
+// refsOf yields an episode's refs, newest first.
+func (w *Window) refsOf(e *episode) func(func(*ref) bool) {
+	return func(yield func(*ref) bool) {
+		for n := e.last; ; {
+			r := w.refs.at(n)
+			if !yield(r) || n == e.first {
+				return
+			}
+			n = r.previous
+		}
+	}
+}
+
+// SetRules makes every verdict from now on follow the given rules. Where the
+// old summaries do not serve them, episodes are scanned again as they close.
+func (w *Window) SetRules(rules *policy.Rules, partitions int) {
+	if !rules.SameSummary(w.rules) {
+		w.generation++
+		w.summaries = fifo[uint64]{width: rules.Width(), head: w.episodes.head, tail: w.episodes.head}
+		for n := w.episodes.head; n != w.episodes.tail; n++ {
+			w.summaries.grow()
+			w.episodes.at(n).stale = true
+		}
+	}
+	w.rules, w.judge = rules, rules.NewJudge(partitions, w.judge)
+}
+
+// Close gives the window's bytes back to the cache. Unsettled spans are left to the next owner.
+func (w *Window) Close() {
+	w.tape.clear()
+	w.tally.HandedOver += w.held
+	w.held = 0
+}
