@@ -3,8 +3,10 @@ package api
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -19,14 +21,13 @@ var (
 // A reference that cannot be expanded is an error only when Decode reaches it: rules may sit in
 // a collector config whose other parts use variables that are not set here.
 func ExpandEnv(n *Node) {
-	for _, item := range n.Items {
-		ExpandEnv(item)
+	for scalar := range n.scalars() {
+		scalar.expand()
 	}
-	for _, f := range n.Fields {
-		ExpandEnv(f.Value)
-	}
-	written := n.Text
-	n.Text = dollarSyntax.ReplaceAllStringFunc(written, func(reference string) string {
+}
+
+func (n *Node) expand() {
+	n.Text = dollarSyntax.ReplaceAllStringFunc(n.Text, func(reference string) string {
 		if reference == "$$" {
 			return "$"
 		}
@@ -46,4 +47,58 @@ func ExpandEnv(n *Node) {
 		}
 		return value
 	})
+}
+
+// Expandable returns the first value under n that ExpandEnv would change, or nil.
+func (n *Node) Expandable() *Node {
+	for scalar := range n.scalars() {
+		if dollarSyntax.MatchString(scalar.Text) {
+			return scalar
+		}
+	}
+	return nil
+}
+
+var quotation = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|` + "`[^`]*`")
+
+// Redactor returns a function that hides what variables put under n from a message about n:
+// each quotation that is part of such a value, or holds one, gives way to the reference.
+func (n *Node) Redactor() func(message string) string {
+	var expanded []*Node
+	for s := range n.scalars() {
+		if s.reference != "" && s.Text != "" {
+			expanded = append(expanded, s)
+		}
+	}
+	hide := func(quoted string) string {
+		text, _ := strconv.Unquote(quoted)
+		for _, s := range expanded {
+			if text != "" && strings.Contains(s.Text, text) || len(s.Text) >= minSecret && strings.Contains(text, s.Text) {
+				return s.reference
+			}
+		}
+		return quoted
+	}
+	return func(message string) string { return quotation.ReplaceAllStringFunc(message, hide) }
+}
+
+// minSecret keeps a value such as 5 from hiding every quotation with that digit in it.
+const minSecret = 6
+
+func (n *Node) scalars() iter.Seq[*Node] {
+	return func(yield func(*Node) bool) { n.walk(yield) }
+}
+
+func (n *Node) walk(yield func(*Node) bool) bool {
+	for _, item := range n.Items {
+		if !item.walk(yield) {
+			return false
+		}
+	}
+	for _, f := range n.Fields {
+		if !f.Value.walk(yield) {
+			return false
+		}
+	}
+	return n.Kind != ScalarNode || yield(n)
 }

@@ -25,6 +25,7 @@ func TestGeneratedFilesAreCurrent(t *testing.T) {
 	comments := fieldComments(t)
 	for path, want := range map[string][]byte{
 		"config.schema.json":       schemaFile(t, comments, "Tailrace config", new(DefaultConfig())),
+		"rules.schema.json":        schemaFile(t, comments, "Tailrace rules", new(Rules)),
 		"../docs/configuration.md": referencePage(t, comments, "../docs/configuration.md"),
 	} {
 		if *update {
@@ -95,6 +96,11 @@ func schemaFile(t *testing.T, c comments, title string, root any) []byte {
 		"duration": object{"type": "string", "pattern": `^(0|([0-9.]+(ns|us|µs|ms|s|m|h))+)$`},
 	}}
 	schema := w.describe(reflect.ValueOf(root).Elem())
+	if _, ok := root.(*Rules); ok {
+		w.defs["Rules"].(object)["patternProperties"] = object{"^x-": object{}}
+		wrapped := object{"patternProperties": object{"^tail_sampling(/|$)": schema}, "additionalProperties": false}
+		schema = object{"type": "object", "anyOf": []object{schema, wrapped}}
+	}
 	schema["$schema"], schema["title"], schema["$defs"] = "https://json-schema.org/draft/2020-12/schema", title, w.defs
 	text, err := json.MarshalIndent(schema, "", "  ")
 	if err != nil {
@@ -108,6 +114,9 @@ func ref(name string) object { return object{"$ref": "#/$defs/" + name} }
 func orVariable(schema object) object { return object{"anyOf": []object{schema, ref("variable")}} }
 
 func (w schemaWriter) describe(v reflect.Value) object {
+	if enum, ok := reflect.TypeAssert[interface{ Values() []string }](v); ok {
+		return orVariable(object{"enum": enum.Values()})
+	}
 	switch {
 	case v.Type() == reflect.TypeFor[*Node]():
 		return object{}

@@ -32,6 +32,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.AddCommand(
+		rulesCommand(),
 		versionCommand(),
 	)
 	return root

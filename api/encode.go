@@ -1,0 +1,49 @@
+package api
+
+import (
+	"bytes"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// EmbeddedRules returns the rules in a document that holds more than rules, such as
+// a collector's config, whose other parts may have secrets. For other documents it returns nil.
+func EmbeddedRules(document *Node) *Node {
+	body, err := findRules(document)
+	if err != nil || body == document || len(document.Fields) == 1 && document.Fields[0].Value == body {
+		return nil
+	}
+	return body
+}
+
+// Encode writes n as YAML, without its comments and anchors.
+func (n *Node) Encode() (string, error) {
+	var out bytes.Buffer
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	err := encoder.Encode(n.asYAML())
+	return out.String(), err
+}
+
+func (n *Node) asYAML() *yaml.Node {
+	y := &yaml.Node{Kind: yaml.ScalarNode, Value: n.Text}
+	switch n.Kind {
+	case NullNode:
+		y.Tag, y.Value = "!!null", "null"
+	case ScalarNode:
+		if y.ShortTag() == "!!null" {
+			y.Style = yaml.DoubleQuotedStyle
+		}
+	case ListNode:
+		y.Kind = yaml.SequenceNode
+		for _, item := range n.Items {
+			y.Content = append(y.Content, item.asYAML())
+		}
+	case MapNode:
+		y.Kind = yaml.MappingNode
+		for _, f := range n.Fields {
+			y.Content = append(y.Content, &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: f.Key}, f.Value.asYAML())
+		}
+	}
+	return y
+}
