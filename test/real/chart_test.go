@@ -48,6 +48,9 @@ type container struct {
 		Name string
 		Port int `yaml:"containerPort"`
 	}
+	Mounts []struct {
+		Path string `yaml:"mountPath"`
+	} `yaml:"volumeMounts"`
 	Liveness  httpProbe `yaml:"livenessProbe"`
 	Readiness httpProbe `yaml:"readinessProbe"`
 }

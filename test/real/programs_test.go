@@ -17,12 +17,18 @@ import (
 // checkout is the top directory, seen from this package's.
 const checkout = "../.."
 
-// run runs a program in the top directory, and returns its output or fails the test.
-func run(t *testing.T, program string, args ...string) string {
+// runIn runs a program in a directory, and returns its output or fails the test.
+func runIn(t *testing.T, dir, program string, args ...string) string {
 	t.Helper()
-	output, err := servers.Run(t.Context(), checkout, program, args...)
+	output, err := servers.Run(t.Context(), dir, program, args...)
 	testbed.Check(t, err)
 	return output
+}
+
+// run is runIn the top directory.
+func run(t *testing.T, program string, args ...string) string {
+	t.Helper()
+	return runIn(t, checkout, program, args...)
 }
 
 // start runs a server until the test ends, and returns once the probe succeeds.

@@ -1,0 +1,212 @@
+//go:build real
+
+package real_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net/url"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/prometheus/common/model"
+
+	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+const alertTests = "test/real/testdata/alerts.yaml"
+
+func TestEveryAlertFiresAndHasARunbook(t *testing.T) {
+	run(t, "promtool", "test", "rules", alertTests)
+
+	tests, manual := readFile(t, checkout, alertTests), readFile(t, checkout, "docs/operations.md")
+	for alert := range alerts(t) {
+		if !strings.Contains(tests, `alertname="`+alert+`"`) {
+			t.Errorf("no test fires %s", alert)
+		}
+		if !strings.Contains(manual, "\n### "+alert+"\n") {
+			t.Errorf("%s has no runbook", alert)
+		}
+	}
+}
+
+func TestScalerQueryHoldsStillWhenReplicasCannotHelp(t *testing.T) {
+	query := scalerQuery(t, 1000)
+	var tests strings.Builder
+	for _, c := range []struct {
+		name             string
+		blocked, kafkaUp string // of one of two replicas, each minute
+		want             int
+	}{
+		{"overloaded", "0x10", "1x10", 4000},
+		{"export blocked", "1x10", "1x10", 1000},
+		{"export blocked a minute ago", "1x9 0", "1x10", 1000},
+		{"export blocked long ago", "1x5 0x4", "1x10", 4000},
+		{"Kafka down", "0x10", "0x10", 1000},
+	} {
+		fmt.Fprintf(&tests, `
+  - name: %[1]s
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_build_info{%[2]s,pod="a"}', values: 1x10}
+      - {series: 'tailrace_build_info{%[2]s,pod="b"}', values: 1x10}
+      - {series: 'tailrace_partition_unread_records{%[2]s,pod="a",partition="0"}', values: 3000x10}
+      - {series: 'tailrace_partition_unread_records{%[2]s,pod="b",partition="1"}', values: 5000x10}
+      - {series: 'tailrace_export_blocked{%[2]s,pod="a"}', values: %[3]s}
+      - {series: 'tailrace_kafka_up{%[2]s,pod="a"}', values: %[4]s}
+    promql_expr_test:
+      - {expr: %[5]q, eval_time: 10m, exp_samples: [{labels: "{}", value: %[6]d}]}`,
+			c.name, `namespace="tracing",job="tailrace"`, c.blocked, c.kafkaUp, query, c.want)
+	}
+	run(t, "promtool", "test", "rules", writeFile(t, filepath.Join(t.TempDir(), "scaler.yaml"), "tests:"+tests.String()))
+}
+
+// scalerQuery returns what KEDA asks Prometheus. An answer above the threshold asks for more replicas.
+func scalerQuery(t *testing.T, threshold int) string {
+	t.Helper()
+	objects := render(t, "full", fmt.Sprint("autoscaling.prometheus.unreadRecordsPerReplica=", threshold))
+	for _, trigger := range objects["ScaledObject/tailrace"].Spec.Triggers {
+		if trigger.Type == "prometheus" {
+			return trigger.Metadata["query"]
+		}
+	}
+	t.Fatal("no Prometheus trigger")
+	return ""
+}
+
+// alerts returns the chart's expressions by alert name.
+func alerts(t *testing.T) map[string]string {
+	t.Helper()
+	expressions := map[string]string{}
+	for _, group := range render(t, "full")["PrometheusRule/tailrace"].Spec.Groups {
+		for _, rule := range group.Rules {
+			expressions[rule.Alert] = rule.Expr
+		}
+	}
+	if len(expressions) == 0 {
+		t.Fatal("no alerts")
+	}
+	return expressions
+}
+
+// dashboardQueries returns each panel's queries, with Grafana's variables filled in.
+func dashboardQueries(t *testing.T) (queries []string) {
+	t.Helper()
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	testbed.Check(t, json.Unmarshal([]byte(render(t, "full")["ConfigMap/tailrace-dashboard"].Data["tailrace.json"]), &dashboard))
+	variables := strings.NewReplacer("$namespace", "tracing", "$job", "tailrace", "$gateway", "tailrace-gateway", "$__rate_interval", "1m")
+	for _, panel := range dashboard.Panels {
+		for _, target := range panel.Targets {
+			queries = append(queries, variables.Replace(target.Expr))
+		}
+	}
+	if len(queries) == 0 {
+		t.Fatal("no dashboard queries")
+	}
+	return queries
+}
+
+// prometheus is the base URL of a running Prometheus.
+type prometheus string
+
+// startPrometheus scrapes addresses, by job, with the labels that the chart's
+// ServiceMonitor gives them. It returns once all have been scraped.
+func startPrometheus(t *testing.T, jobs map[string][]string) prometheus {
+	t.Helper()
+	var config strings.Builder
+	config.WriteString("global: {scrape_interval: 500ms}\nscrape_configs:\n")
+	targets := 0
+	for job, addrs := range jobs {
+		fmt.Fprintf(&config, "  - job_name: %s\n    static_configs:\n", job)
+		for _, addr := range addrs {
+			targets++
+			fmt.Fprintf(&config, "      - {targets: [%q], labels: {namespace: tracing, pod: pod-%d}}\n", addr, targets)
+		}
+	}
+	dir, addr := t.TempDir(), servers.FreeAddr()
+	start(t, servers.Answers("http://"+addr+"/-/ready"), "prometheus", "--web.listen-address", addr, "--storage.tsdb.path", dir,
+		"--config.file", writeFile(t, filepath.Join(dir, "prometheus.yaml"), config.String()))
+	p := prometheus("http://" + addr)
+	testbed.Eventually(t, "the first scrapes", func() bool { return len(p.query(t, "up == 1")) == targets })
+	return p
+}
+
+// query returns the values of an instant query, and fails the test if Prometheus refuses it.
+func (p prometheus) query(t *testing.T, expression string) (values []float64) {
+	t.Helper()
+	body, err := servers.Get(t.Context(), string(p)+"/api/v1/query?query="+url.QueryEscape(expression))
+	testbed.Check(t, err)
+	var answer struct{ Data struct{ Result model.Vector } }
+	testbed.Check(t, json.Unmarshal(body, &answer))
+	for _, sample := range answer.Data.Result {
+		values = append(values, float64(sample.Value))
+	}
+	return values
+}
+
+var (
+	selector   = regexp.MustCompile(`\w+\{[^}]*\}`)
+	metricName = regexp.MustCompile(`\b(tailrace|process|go)_\w+`)
+)
+
+// checkQueries has Prometheus evaluate every query, and each selector in it alone,
+// which must match a series: that checks label names and values too.
+func checkQueries(t *testing.T, sampler, gateway string) {
+	t.Helper()
+	p := startPrometheus(t, map[string][]string{"tailrace": {sampler}, "tailrace-gateway": {gateway}})
+	scaler := scalerQuery(t, 1000)
+	for _, query := range slices.Concat(dashboardQueries(t), slices.Collect(maps.Values(alerts(t))), []string{scaler}) {
+		p.query(t, query)
+		for _, series := range selector.FindAllString(query, -1) {
+			if len(p.query(t, series)) == 0 {
+				t.Errorf("nothing matches %s", series)
+			}
+		}
+		if name := metricName.FindString(selector.ReplaceAllString(query, "")); name != "" {
+			t.Errorf("%s is not narrowed to one release in: %s", name, query)
+		}
+	}
+	if lag := p.query(t, scaler); !slices.Equal(lag, []float64{0}) {
+		t.Errorf("the scaler sees %v on an idle topic, want one zero", lag)
+	}
+}
+
+var metricsRow = regexp.MustCompile("(?m)^\\| `(tailrace_\\w+)` \\| (\\w+) \\|([^|]*)\\|")
+
+// checkMetricsTable compares names, types and label names.
+func checkMetricsTable(t *testing.T, addrs ...string) {
+	t.Helper()
+	describe := func(kind string, labels []string) string {
+		slices.Sort(labels)
+		return fmt.Sprint(strings.ToLower(kind), labels)
+	}
+	documented := map[string]string{}
+	for _, row := range metricsRow.FindAllStringSubmatch(readFile(t, checkout, "docs/operations.md"), -1) {
+		documented[row[1]] = describe(row[2], regexp.MustCompile(`\w+`).FindAllString(row[3], -1))
+	}
+	exported := map[string]string{}
+	for _, addr := range addrs {
+		metrics, err := servers.Scrape(t.Context(), "http://"+addr)
+		testbed.Check(t, err)
+		for name, family := range metrics {
+			var labels []string
+			for _, label := range family.GetMetric()[0].GetLabel() {
+				labels = append(labels, label.GetName())
+			}
+			if strings.HasPrefix(name, "tailrace_") {
+				exported[name] = describe(family.GetType().String(), labels)
+			}
+		}
+	}
+	if diff := cmp.Diff(documented, exported); diff != "" {
+		t.Errorf("docs/operations.md (-) differs from /metrics (+):\n%s", diff)
+	}
+}
