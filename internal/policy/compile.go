@@ -86,6 +86,8 @@ func (c *compiler) policy(p *api.Policy, path string) node {
 		return c.booleanAttribute(b)
 	case *api.TraceState:
 		return c.traceState(b)
+	case *api.OTTLCondition:
+		return c.ottlCondition(b)
 	case *api.RateLimiting:
 		return c.rateLimiting(b)
 	case *api.BytesLimiting:
@@ -112,8 +114,7 @@ func (c *compiler) policy(p *api.Policy, path string) node {
 		}
 		return always{}
 	}
-	c.failf(&p.Type, "type %s is not supported", p.Type)
-	return nil
+	panic("no compiler for policy type " + p.Type)
 }
 
 func (c *compiler) subPolicies(policies []api.Policy) []node {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"github.com/tailrace/tailrace/internal/otlp"
+	"github.com/tailrace/tailrace/internal/policy/condition"
 )
 
 // spanTests is everything that folding does beyond the fixed words.
@@ -21,6 +22,7 @@ type scratch struct {
 	seenIn   []uint64 // by key: the last walk that met it
 	patterns patternCache
 	sampling samplingCache
+	site     condition.Site
 }
 
 func (t *spanTests) newScratch() scratch {

@@ -1,0 +1,118 @@
+// Package condition evaluates OTTL conditions on spans as they stand on the wire.
+// The grammar and the functions are upstream's; only the paths are written here.
+package condition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/ottl"
+	"github.com/open-telemetry/opentelemetry-collector-contrib/pkg/ottl/ottlfuncs"
+	xottlfuncs "github.com/open-telemetry/opentelemetry-collector-contrib/pkg/ottl/xottl/ottlfuncs"
+	"go.opentelemetry.io/collector/component"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"go.uber.org/zap"
+
+	"github.com/tailrace/tailrace/internal/otlp"
+)
+
+// Site is what a condition is asked about. Reuse one for many spans, from one goroutine.
+type Site struct {
+	Scope *otlp.Scope
+	Span  *otlp.Span
+	Event otlp.Event // for conditions on events
+
+	texts texts
+}
+
+// Context is what a condition's paths refer to when they name none.
+type Context string
+
+// The contexts.
+const (
+	Span  Context = "span"
+	Event Context = "spanevent"
+)
+
+// Condition is a compiled condition. Goroutines may share it.
+type Condition struct{ compiled *ottl.Condition[*Site] }
+
+// Limits on one condition.
+const (
+	MaxBytes   = 16 << 10
+	maxNesting = 8 // the parser's time multiplies with each level
+)
+
+// Compile parses a condition.
+func Compile(in Context, text string) (c Condition, err error) {
+	if len(text) > MaxBytes {
+		return c, fmt.Errorf("the condition is longer than the limit of %d KiB", MaxBytes>>10)
+	}
+	if nesting(text) > maxNesting {
+		return c, fmt.Errorf("brackets are nested deeper than the limit of %d", maxNesting)
+	}
+	defer survive(&err)
+	parser, err := ottl.NewParser(functions(in), in.parsePath, component.TelemetrySettings{Logger: zap.NewNop()}, ottl.WithEnumParser[*Site](parseEnum))
+	if err != nil {
+		return c, err
+	}
+	c.compiled, err = parser.ParseCondition(text)
+	return c, err
+}
+
+// Holds evaluates the condition.
+func (c Condition) Holds(at *Site) (holds bool, err error) {
+	defer survive(&err)
+	return c.compiled.Eval(context.Background(), at)
+}
+
+// survive turns a panic into an error. Upstream's hundred functions meet any
+// value here, and one that cannot cope must cost a vote and not the process.
+func survive(err *error) {
+	if p := recover(); p != nil {
+		*err = fmt.Errorf("an OTTL function failed: %v", p)
+	}
+}
+
+// nesting finds how deep a condition's brackets go, outside its strings.
+func nesting(text string) int {
+	var depth, deepest int
+	var quoted, escaped bool
+	for _, r := range text {
+		switch {
+		case escaped:
+			escaped = false
+		case quoted:
+			escaped, quoted = r == '\\', r != '"'
+		case r == '"':
+			quoted = true
+		case strings.ContainsRune("([{", r):
+			depth++
+			deepest = max(deepest, depth)
+		case strings.ContainsRune(")]}", r):
+			depth = max(depth-1, 0)
+		}
+	}
+	return deepest
+}
+
+func functions(in Context) map[string]ottl.Factory[*Site] {
+	all := xottlfuncs.WithExperimentalConverters(ottlfuncs.StandardConverters[*Site]())
+	if in == Span {
+		all["IsRootSpan"] = ottl.NewFactory("IsRootSpan", nil, func(ottl.FunctionContext, ottl.Arguments) (ottl.ExprFunc[*Site], error) {
+			return func(_ context.Context, at *Site) (any, error) { return at.Span.Root, nil }, nil
+		})
+	}
+	return all
+}
+
+func parseEnum(symbol *ottl.EnumSymbol) (*ottl.Enum, error) {
+	for _, values := range []map[string]int32{tracepb.Span_SpanKind_value, tracepb.Status_StatusCode_value} {
+		if value, ok := values[string(*symbol)]; ok {
+			return new(ottl.Enum(value)), nil
+		}
+	}
+	return nil, errors.New(string(*symbol) + " is not known; the symbols start with SPAN_KIND_ or STATUS_CODE_, and text needs double quotes")
+}
