@@ -32,13 +32,12 @@ func run(t *testing.T, program string, args ...string) string {
 }
 
 // start runs a server until the test ends, and returns once the probe succeeds.
-func start(t *testing.T, probe func(context.Context) error, program string, args ...string) *servers.Process {
+func start(t *testing.T, probe func(context.Context) error, program string, args ...string) {
 	t.Helper()
 	process, err := servers.Start(t.TempDir(), nil, program, args...)
 	testbed.Check(t, err)
 	t.Cleanup(func() { finish(t, process) })
 	testbed.Check(t, process.Await(t.Context(), probe))
-	return process
 }
 
 func readFile(t *testing.T, path ...string) string {
