@@ -33,6 +33,7 @@ func rootCommand() *cobra.Command {
 	})
 	root.AddCommand(
 		rulesCommand(),
+		runCommand(),
 		versionCommand(),
 	)
 	return root

@@ -1,0 +1,181 @@
+// Package consume connects the windows to Kafka and the exporter: it holds the
+// group membership, reads and re-reads partitions, writes the journal, and commits.
+package consume
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/tailrace/tailrace/internal/export"
+	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/otlp"
+	"github.com/tailrace/tailrace/internal/policy"
+	"github.com/tailrace/tailrace/internal/window"
+)
+
+// Config is what a consumer works with.
+type Config struct {
+	Group        string
+	GroupOptions []kgo.Opt
+	Topics       []string
+	JSON         bool // the records are OTLP/JSON
+	// Forwarded says that the topic is the repartitioned one, which carries its own time.
+	Forwarded bool
+	// CheckKeys makes Run end with ErrUnkeyed rather than judge traces that may be scattered.
+	CheckKeys bool
+
+	Log         *kafka.Log
+	Journal     *Journal
+	DeadLetters export.DeadLetters
+	Exporter    *export.Exporter
+	Rules       func() *policy.Rules // never nil; a new pointer means new rules
+
+	Cache       *window.Cache
+	TableBytes  int // for all windows together
+	ExportBytes int // for spans between a window and their acknowledgement
+
+	Joined  func()                               // the group has given an assignment, even an empty one
+	Sent    func(id otlp.TraceID, policy string) // a kept trace was acknowledged; must not block
+	Metrics *Metrics
+	Logger  *slog.Logger
+}
+
+// ErrUnkeyed says that the topic's records are not keyed by trace ID.
+var ErrUnkeyed = errors.New("the records are not keyed by trace ID")
+
+const (
+	// pollEvery is how often end offsets are asked for. Live traffic is read at
+	// this beat, which makes fetches large and so cheap.
+	pollEvery = 200 * time.Millisecond
+	// A handover, or the end of the process, takes at most the sum of these.
+	drainTimeout, finalCommitTimeout, leaveTimeout = 5 * time.Second, 3 * time.Second, time.Second
+)
+
+// consumer is one membership in the group.
+type consumer struct {
+	Config
+	group *kafka.Group
+	keys  keyWatch
+	fail  context.CancelCauseFunc // ends Run
+
+	// These end in turn once Run has been told to.
+	reading, draining, committing context.Context
+
+	// Span bytes on their way out. Re-reading has its own share, so that its
+	// large, slow jobs never stand before traces that are ready.
+	cachedBytes, rereadBytes share
+	loads                    *semaphore.Weighted // journals being loaded
+	partitionCount           atomic.Int64        // of all topics
+
+	handover sync.Mutex // held while partitions change hands
+	commits  committer
+
+	mu    sync.Mutex
+	owned map[kafka.Partition]*partition
+}
+
+// Run consumes until ctx ends, then hands its partitions over.
+func Run(ctx context.Context, cfg Config) error {
+	c := &consumer{Config: cfg, owned: map[kafka.Partition]*partition{}, loads: semaphore.NewWeighted(2)}
+	c.cachedBytes = newShare(cfg.ExportBytes/3, &cfg.Metrics.exportBytes)
+	c.rereadBytes = newShare(cfg.ExportBytes-c.cachedBytes.size, &cfg.Metrics.exportBytes)
+	c.reading, c.fail = context.WithCancelCause(ctx)
+	defer c.fail(nil)
+	var stopDraining, stopCommitting context.CancelFunc
+	c.draining, stopDraining = kafka.Outlast(c.reading, drainTimeout)
+	defer stopDraining()
+	c.committing, stopCommitting = kafka.Outlast(c.reading, drainTimeout+finalCommitTimeout)
+	defer stopCommitting()
+
+	if !kafka.Retry(c.reading, c.Logger, "waiting for the Kafka topic", c.countPartitions) {
+		return nil
+	}
+	group, err := kafka.Join(cfg.GroupOptions, cfg.Topics, func(g *kafka.Group) kafka.Member {
+		c.group = g
+		return c
+	}, cfg.Logger)
+	if err != nil {
+		return err
+	}
+
+	var loops sync.WaitGroup
+	loops.Go(func() { kafka.Every(c.reading, pollEvery, c.pollEnds) })
+	loops.Go(func() { kafka.Every(c.reading, pollEvery, c.applyRules) })
+	loops.Go(func() { kafka.Every(c.reading, commitEvery, c.commitAll) })
+	loops.Go(func() { kafka.Every(c.reading, 10*time.Second, func() { _ = c.countPartitions(c.reading) }) }) // pollEnds reports outages
+	<-c.reading.Done()
+
+	c.handover.Lock()
+	c.handOver(c.partitions())
+	c.handover.Unlock()
+	loops.Wait()
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+	defer cancel()
+	group.Leave(leaving)
+	if err := context.Cause(c.reading); errors.Is(err, ErrUnkeyed) {
+		return err
+	}
+	return nil
+}
+
+func (c *consumer) partitions() []*partition {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Collect(maps.Values(c.owned))
+}
+
+func (c *consumer) countPartitions(ctx context.Context) error {
+	all, err := c.Log.Partitions(ctx, c.Topics...)
+	if err != nil {
+		return err
+	}
+	if before := c.partitionCount.Swap(int64(len(all))); before != 0 && before < int64(len(all)) {
+		c.Metrics.Exception(PartitionsAdded, 1)
+		c.Logger.Warn("partitions were added: traces in flight may be judged in two halves", "from", before, "to", len(all))
+	}
+	return nil
+}
+
+// pollEnds tells each partition how far its log goes.
+func (c *consumer) pollEnds() {
+	const timeout = 2 * time.Second
+	ctx, cancel := context.WithTimeout(c.reading, timeout)
+	defer cancel()
+	owned := c.partitions()
+	names := make([]kafka.Partition, len(owned))
+	for i, p := range owned {
+		names[i] = p.name
+	}
+	asked := time.Now()
+	ends, err := c.Log.Ends(ctx, names)
+	if c.reading.Err() != nil {
+		return
+	}
+	c.Metrics.KafkaUp(err == nil)
+	if err != nil {
+		c.Logger.Warn("Kafka does not answer", "err", err)
+	}
+	for _, p := range owned {
+		if end, ok := ends[p.name]; ok {
+			p.report(end, asked)
+		}
+	}
+}
+
+// applyRules has a loop of its own, so that rules change even while Kafka is slow.
+func (c *consumer) applyRules() {
+	rules, count := c.Rules(), int(c.partitionCount.Load())
+	c.Metrics.expect(rules)
+	for _, p := range c.partitions() {
+		p.setRules(rules, count)
+	}
+}

@@ -1,0 +1,248 @@
+package consume
+
+import (
+	"log/slog"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/policy"
+	"github.com/tailrace/tailrace/internal/repartition"
+	"github.com/tailrace/tailrace/internal/window"
+)
+
+// Exception is a way in which the promises can fail to hold.
+type Exception string
+
+// The exceptions, as docs/guarantees.md explains them.
+const (
+	Retention         Exception = "retention"
+	Truncation        Exception = "truncation"
+	PartitionsAdded   Exception = "partitions_added"
+	RepartitionSwitch Exception = "repartition_switch"
+	EarlyDecision     Exception = "early_decision"
+	JournalExpired    Exception = "journal_expired"
+)
+
+// Metrics outlives a consumer, since one process may run several in turn.
+type Metrics struct {
+	read, late, rescued, rescuedTraces, forgotten, reread prometheus.Counter
+	sent, dropped, deadLettered, lost, handedOver         prometheus.Counter
+	hits, misses, commitsOK, commitsFailed, unmatched     prometheus.Counter
+	verdicts, exceptions                                  *prometheus.CounterVec
+	held, owned, kafkaUp                                  prometheus.Gauge
+	age                                                   prometheus.Histogram
+	perPartition                                          [partitionGauges]*prometheus.GaugeVec
+
+	tableBytes, exportBytes atomic.Int64
+	rules                   *policy.Rules // whose policies have series; only applyRules touches it
+}
+
+const (
+	unreadRecords = iota
+	unreadSeconds
+	uncommittedRecords
+	openTraces
+	paused
+	committedOffset
+	partitionGauges
+)
+
+// NewMetrics registers the consumer's metrics.
+func NewMetrics(reg prometheus.Registerer, cache *window.Cache) *Metrics {
+	f := promauto.With(prometheus.WrapRegistererWithPrefix("tailrace_", reg))
+	counter := func(name, help string) prometheus.Counter {
+		return f.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	counters := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return f.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string) prometheus.Gauge {
+		return f.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+	}
+	byPartition := func(name, help string) *prometheus.GaugeVec {
+		return f.NewGaugeVec(prometheus.GaugeOpts{Name: "partition_" + name, Help: help}, []string{"topic", "partition"})
+	}
+	settled := counters("spans_settled_total", "Spans by what became of them.", "outcome").WithLabelValues
+	lookups := counters("cache_lookups_total", "Kept traces, by whether the cache had all their bytes.", "result").WithLabelValues
+	commits := counters("commits_total", "Rounds of journalling and committing.", "result").WithLabelValues
+	m := &Metrics{
+		read:          counter("spans_read_total", "Spans read that no earlier owner had settled."),
+		late:          counter("late_spans_total", "Spans read after their trace's window had closed."),
+		rescued:       counter("spans_rescued_total", "Spans that had been dropped and were brought back by a late span."),
+		rescuedTraces: counter("traces_rescued_total", "Traces that had been dropped and were brought back by a late span."),
+		forgotten:     counter("traces_forgotten_early_total", "Verdicts forgotten before remember_for, for want of memory."),
+		reread:        counter("reread_bytes_total", "Bytes fetched from Kafka a second time."),
+		sent:          settled("sent"), dropped: settled("dropped"), deadLettered: settled("dead_lettered"),
+		lost: settled("lost"), handedOver: settled("handed_over"),
+		hits: lookups("hit"), misses: lookups("miss"),
+		commitsOK: commits("ok"), commitsFailed: commits("failed"),
+		verdicts:   counters("verdicts_total", "Traces judged, by outcome and by the policy that decided.", "outcome", "policy"),
+		exceptions: counters("exceptions_total", "Events that are exceptions to the guarantees.", "kind"),
+		held:       gauge("spans_held", "Spans read and not yet settled."),
+		owned:      gauge("partitions_owned", "Partitions that this replica samples."),
+		kafkaUp:    gauge("kafka_up", "Whether Kafka answered the last request for end offsets."),
+		age: f.NewHistogram(prometheus.HistogramOpts{
+			Name: "export_age_seconds", Help: "Time from a kept trace's first record to its acknowledgement.",
+			Buckets: []float64{2, 5, 10, 20, 30, 35, 45, 60, 90, 120, 300, 900, 3600},
+		}),
+		perPartition: [...]*prometheus.GaugeVec{
+			unreadRecords:      byPartition("unread_records", "Records known to be in the log and not yet read."),
+			unreadSeconds:      byPartition("unread_seconds", "Age of the last record read, while there are unread ones."),
+			uncommittedRecords: byPartition("uncommitted_records", "Records between the commit and the log's end."),
+			openTraces:         byPartition("open_traces", "Traces within their window."),
+			paused:             byPartition("paused", "Whether reading has stopped for want of memory."),
+			committedOffset:    byPartition("committed_offset", "The offset last committed."),
+		},
+	}
+	m.unmatched = m.verdicts.WithLabelValues(policy.Unmatched.String(), "")
+	for _, kind := range []Exception{Retention, Truncation, PartitionsAdded, RepartitionSwitch, EarlyDecision, JournalExpired} {
+		m.Exception(kind, 0)
+	}
+	for use, bytes := range map[string]func() int64{
+		"cache": func() int64 { return int64(cache.Used()) }, "tables": m.tableBytes.Load, "export": m.exportBytes.Load,
+	} {
+		f.NewGaugeFunc(prometheus.GaugeOpts{Name: "memory_bytes", Help: "Memory in use.", ConstLabels: prometheus.Labels{"use": use}},
+			func() float64 { return float64(bytes()) })
+	}
+	return m
+}
+
+// Exception counts n of a kind.
+func (m *Metrics) Exception(kind Exception, n int) {
+	m.exceptions.WithLabelValues(string(kind)).Add(float64(n))
+}
+
+// Gap counts records that went from the log before they were read.
+func (m *Metrics) Gap(gap *kafka.GapError, log *slog.Logger) {
+	if gap.Truncated() {
+		m.Exception(Truncation, 1)
+		log.Error("Kafka lost records that had been read", "err", gap)
+	} else {
+		m.Exception(Retention, int(gap.To-gap.From))
+		log.Error("records were deleted before they were read", "err", gap)
+	}
+}
+
+// KafkaUp records whether Kafka answers.
+func (m *Metrics) KafkaUp(up bool) { m.kafkaUp.Set(oneIf(up)) }
+
+func (m *Metrics) committed(ok bool) {
+	if ok {
+		m.commitsOK.Inc()
+	} else {
+		m.commitsFailed.Inc()
+	}
+}
+
+// expect gives each policy its series before its first verdict, and removes those of policies that are gone.
+func (m *Metrics) expect(rules *policy.Rules) {
+	if rules == m.rules {
+		return
+	}
+	current := map[string]bool{"": true}
+	for _, credit := range rules.Credits() {
+		current[credit.Policy] = true
+		m.verdicts.WithLabelValues(credit.Outcome.String(), credit.Policy)
+	}
+	if m.rules != nil {
+		for _, credit := range m.rules.Credits() {
+			if !current[credit.Policy] {
+				m.verdicts.DeletePartialMatch(prometheus.Labels{"policy": credit.Policy})
+			}
+		}
+	}
+	m.rules = rules
+}
+
+func oneIf(b bool) float64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// meter is one partition's share of the metrics. The partition's lock guards it.
+type meter struct {
+	*Metrics
+	labels []string
+	gauges [partitionGauges]prometheus.Gauge
+
+	// Its part of sums over all partitions.
+	heldSpans, footprint int
+	unmatchedTraces      int
+}
+
+func (m *Metrics) meterFor(p kafka.Partition) meter {
+	one := meter{Metrics: m, labels: []string{p.Topic, strconv.Itoa(int(p.Index))}}
+	for i, vec := range m.perPartition {
+		one.gauges[i] = vec.WithLabelValues(one.labels...)
+	}
+	return one
+}
+
+func (m *meter) decided(d window.Decision) {
+	if v := d.Verdict; v.Outcome == policy.Unmatched && v.Policy == "" {
+		m.unmatchedTraces++
+	} else {
+		m.verdicts.WithLabelValues(v.Outcome.String(), v.Policy).Inc()
+	}
+}
+
+// record publishes what the window has done since the last call.
+func (m *meter) record(w *window.Window, log *slog.Logger) {
+	t, g := w.Drain(), w.Gauges()
+	for _, c := range [...]struct {
+		counter prometheus.Counter
+		by      int
+	}{
+		{m.read, t.Read}, {m.late, t.Late}, {m.rescued, t.Rescued}, {m.rescuedTraces, t.RescuedTraces},
+		{m.sent, t.Sent}, {m.dropped, t.Dropped}, {m.deadLettered, t.DeadLettered}, {m.lost, t.Lost}, {m.handedOver, t.HandedOver},
+		{m.hits, t.Hits}, {m.misses, t.Misses}, {m.forgotten, t.Forgotten}, {m.unmatched, m.unmatchedTraces},
+	} {
+		if c.by > 0 {
+			c.counter.Add(float64(c.by))
+		}
+	}
+	if t.Early > 0 {
+		m.Exception(EarlyDecision, t.Early)
+		log.Warn("memory is too small for the window: deciding the oldest traces early; raise memory_limit_mib, add replicas or shorten decision_wait")
+	}
+	footprint := w.Footprint()
+	m.held.Add(float64(g.Held - m.heldSpans))
+	m.tableBytes.Add(int64(footprint - m.footprint))
+	m.heldSpans, m.footprint, m.unmatchedTraces = g.Held, footprint, 0
+	m.gauges[openTraces].Set(float64(g.Open))
+	m.gauges[committedOffset].Set(float64(g.Committed))
+}
+
+// Lag returns the gauges for an input partition that is being repartitioned.
+func (m *Metrics) Lag(p kafka.Partition) repartition.LagGauge { return new(m.meterFor(p)) }
+
+// Set publishes the unread lag.
+func (m *meter) Set(records int64, age time.Duration) {
+	m.gauges[unreadRecords].Set(float64(records))
+	m.gauges[unreadSeconds].Set(max(0, age).Seconds() * oneIf(records > 0))
+}
+
+func (m *meter) lag(w *window.Window, end int64, lastRead time.Duration, isPaused bool) {
+	age := time.Duration(0)
+	if lastRead > 0 {
+		age = time.Since(time.Unix(0, int64(lastRead)))
+	}
+	m.Set(max(0, end-w.Position()), age)
+	m.gauges[uncommittedRecords].Set(float64(max(0, end-w.Gauges().Committed)))
+	m.gauges[paused].Set(oneIf(isPaused))
+}
+
+// Close removes the partition's series.
+func (m *meter) Close() {
+	m.tableBytes.Add(-int64(m.footprint))
+	for _, vec := range m.perPartition {
+		vec.DeleteLabelValues(m.labels...)
+	}
+}

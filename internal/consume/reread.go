@@ -1,0 +1,124 @@
+package consume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/tailrace/tailrace/internal/deadletter"
+	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/otlp"
+	"github.com/tailrace/tailrace/internal/window"
+)
+
+func never() bool { return false }
+
+// gather supplies a job with the records it wants, until it has all or enough reports true.
+func (p *partition) gather(ctx context.Context, job *window.Job, enough func() bool) error {
+	return p.reread(ctx, job, func(*kafka.Record, []otlp.Piece, error) bool { return !enough() })
+}
+
+// reread makes one forward pass over the log. It supplies each wanted record
+// to the job, and then shows it to visit, which can end the pass.
+func (p *partition) reread(ctx context.Context, job *window.Job, visit func(*kafka.Record, []otlp.Piece, error) bool) error {
+	cursor, missing := &kafka.Cursor{Partition: p.name}, job.Missing()
+	defer func() {
+		if lost := job.Missing() - missing; lost > 0 {
+			p.c.Metrics.Exception(Retention, lost)
+			p.log.Error("records were deleted before they could be read again", "records", lost)
+		}
+	}()
+	for more := true; more; {
+		wanted, ok := job.Wanted()
+		if !ok {
+			break
+		}
+		cursor.Offset = wanted
+		reader := otlp.BorrowReader(p.c.JSON)
+		extent, err := p.c.Log.Read(ctx, cursor, fetchSize(job), func(r *kafka.Record) bool {
+			job.Pass(r.Offset)
+			if wanted, ok = job.Wanted(); ok && wanted == r.Offset {
+				pieces, err := r.Split(reader)
+				p.mu.Lock()
+				p.window.Supply(job, r.Offset, pieces)
+				p.mu.Unlock()
+				more = visit(r, pieces, err)
+				wanted, ok = job.Wanted()
+			}
+			cursor.Offset = max(cursor.Offset, wanted)
+			return more && ok
+		})
+		reader.Release()
+		p.c.Metrics.reread.Add(float64(extent.Bytes))
+		if gap, isGap := errors.AsType[*kafka.GapError](err); err != nil && (!isGap || gap.Truncated()) {
+			return err
+		}
+		if err == nil && extent.Bytes == 0 {
+			return fmt.Errorf("the broker sent nothing at offset %d", wanted)
+		}
+		job.Pass(cursor.Offset)
+	}
+	return nil
+}
+
+// fetchSize keeps a rescue's few, old records from each costing a full fetch.
+func fetchSize(job *window.Job) int {
+	const nearby, small = 2000, 64 << 10
+	if job.WantsWithin(nearby) < 8 {
+		return small // a larger batch still comes whole
+	}
+	return math.MaxInt
+}
+
+// sendInPieces sends a job of one trace that is larger than the memory reserved for it.
+func (p *partition) sendInPieces(job *window.Job, reserved int) error {
+	t := &job.Traces[0]
+	full := func() bool { return len(t.Request) >= reserved/2 } // growing a slice can double it
+	if err := p.gather(p.running, job, full); err != nil {
+		return err
+	}
+	// With one piece sent, giving up would repeat it: from here on it is in flight.
+	landed, deadSpans, unsent := make(chan int, 1), 0, t.Spans
+	for {
+		p.launch([]flight{{trace: t, share: p.c.rereadBytes, landed: landed}}, func(t *window.Trace) int { return unsent - t.Lost })
+		select {
+		case n := <-landed:
+			deadSpans, unsent = deadSpans+n, t.Lost
+		case <-p.finishing.Done():
+			return p.finishing.Err()
+		}
+		if _, more := job.Wanted(); !more {
+			p.update(func(w *window.Window) { p.ack(w, t, deadSpans, time.Now()) })
+			return nil
+		}
+		next := func(ctx context.Context) error { return p.gather(ctx, job, full) }
+		if !kafka.Retry(p.finishing, p.log, "cannot read kept traces from Kafka again", next) {
+			return p.finishing.Err()
+		}
+	}
+}
+
+// deadLetter stores the bad records of a job. They are read again, so that
+// while the dead-letter topic is out of reach they wait as offsets.
+func (p *partition) deadLetter(job *window.Job) {
+	const portion = 1 << 20
+	for _, more := job.Wanted(); more; _, more = job.Wanted() {
+		var letters []deadletter.Letter
+		size := 0
+		read := func(ctx context.Context) error {
+			return p.reread(ctx, job, func(r *kafka.Record, pieces []otlp.Piece, err error) bool {
+				if letter, ok := deadletter.Of(p.name, r, pieces, err); ok {
+					letters, size = append(letters, letter), size+len(letter.Key)+len(letter.Value)+len(letter.Reason)
+				}
+				return size < portion
+			})
+		}
+		if !kafka.Retry(p.finishing, p.log, "cannot read bad records from Kafka again", read) || p.c.DeadLetters.Store(p.finishing, letters...) != nil {
+			return
+		}
+	}
+	t := &job.Traces[0] // a partition has one such trace
+	p.update(func(w *window.Window) { w.Ack(t, t.Spans-t.Lost) })
+}

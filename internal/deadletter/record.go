@@ -1,0 +1,41 @@
+package deadletter
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+
+	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/otlp"
+)
+
+var errInvalid = errors.New("invalid spans")
+
+// Of makes the letter for what is wrong with a record, given what its Split
+// returned, and reports false if nothing is. The letter does not alias the record.
+func Of(from kafka.Partition, r *kafka.Record, pieces []otlp.Piece, splitErr error) (Letter, bool) {
+	letter := Letter{Kind: KindRecord, Source: Source{Topic: from.Topic, Partition: from.Index, Offset: r.Offset}}
+	reason := splitErr
+	switch {
+	case r.Err != nil:
+		letter.Kind = KindBatch
+	case splitErr == nil:
+		for i := range pieces {
+			if p := &pieces[i]; p.ID.IsZero() {
+				spans := p.AppendTo(nil)
+				reason = cmp.Or(otlp.Diagnose(spans), errInvalid)
+				if len(pieces) > 1 { // the others go their own way, and a replay must not repeat them
+					letter.Kind, letter.Value = KindSpans, spans
+				}
+			}
+		}
+	}
+	if reason == nil {
+		return Letter{}, false
+	}
+	if letter.Kind != KindSpans {
+		letter.Key, letter.Value = bytes.Clone(r.Key), bytes.Clone(r.Value)
+	}
+	letter.Reason = reason.Error()
+	return letter, true
+}

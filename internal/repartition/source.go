@@ -1,0 +1,193 @@
+package repartition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/deadletter"
+	"github.com/tailrace/tailrace/internal/journal"
+	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/keyed"
+	"github.com/tailrace/tailrace/internal/otlp"
+)
+
+// source is one input partition that this replica forwards.
+type source struct {
+	*Config
+	name kafka.Partition
+	lag  LagGauge
+
+	*progress // nil until it is read from the commit
+}
+
+type progress struct {
+	committed kafka.Commit
+	cursor    kafka.Cursor
+	through   time.Duration // every record written before this time is before the cursor
+	// In a backlog a scout reads ahead of the cursor, to learn when the records were written.
+	scout kafka.Cursor
+	times timetable
+}
+
+// liveGap is how recently a partition must have been at its end for our own clock to date its records.
+const liveGap = time.Second
+
+// forward puts the partition's next records into the transaction. A partition
+// that cannot be read sits the round out; an error is the transaction's.
+func (s *source) forward(ctx context.Context, v view, txn *transactor) error {
+	var letters []deadletter.Letter
+	reading, cancel := context.WithTimeout(ctx, txn.timeout/2)
+	defer cancel()
+	err := s.read(reading, v, func(r *kafka.Record, written time.Duration) {
+		letters = append(letters, s.copy(ctx, r, written, txn)...)
+	})
+	if gap, ok := errors.AsType[*kafka.GapError](err); ok {
+		s.Gap(gap, s.Logger.With("partition", s.name.String()))
+		s.scout.Offset, s.times = 0, timetable{}
+		s.cursor.Offset = gap.To
+	} else if err != nil {
+		s.Logger.Warn("cannot read from Kafka", "partition", s.name.String(), "err", err)
+	}
+	if len(letters) == 0 {
+		return nil
+	}
+	if err := s.DeadLetters.Store(ctx, letters...); err != nil {
+		return fmt.Errorf("storing dead letters: %w", err)
+	}
+	return nil
+}
+
+func (s *source) read(ctx context.Context, v view, visit func(r *kafka.Record, written time.Duration)) error {
+	end, ok := v.ends[s.name]
+	if !ok {
+		return errors.New("its end offset is not known")
+	}
+	if s.progress == nil {
+		commit, err := s.Log.Resume(ctx, s.Kafka.GroupID, s.name)
+		if err != nil {
+			return err
+		}
+		s.progress = &progress{
+			committed: commit, through: forwardedThrough(commit),
+			cursor: kafka.Cursor{Partition: s.name, Offset: commit.Offset}, scout: kafka.Cursor{Partition: s.name},
+		}
+	}
+	deadline := time.Now().Add(roundEvery)
+	readTo := func(limit int64, written func(offset int64) time.Duration) error {
+		return s.Log.ReadTo(ctx, &s.cursor, limit, func(r *kafka.Record) bool {
+			visit(r, written(r.Offset))
+			return !r.OpensBatch || time.Now().Before(deadline)
+		})
+	}
+
+	var err error
+	switch {
+	case s.cursor.Offset > end: // a fetch tells a truncation from a stale end
+		probe := s.cursor
+		_, err = s.Log.Read(ctx, &probe, 1, func(*kafka.Record) bool { return false })
+	case v.now-s.through <= liveGap && v.now <= v.horizon:
+		err = readTo(end, func(int64) time.Duration { return v.now })
+	default:
+		for err == nil && s.cursor.Offset < end && time.Now().Before(deadline) {
+			if err = s.scoutOn(ctx, end, v); err != nil {
+				break
+			}
+			limit := s.times.limit(v.horizon, s.scout.Offset)
+			err = readTo(limit, func(offset int64) time.Duration { return s.times.at(offset) + stretchLength })
+			if s.through = max(s.through, s.times.at(s.cursor.Offset)); s.through > v.horizon {
+				break
+			}
+		}
+	}
+	if err == nil && s.cursor.Offset >= end {
+		s.through = max(s.through, v.now)
+	}
+	s.lag.Set(max(0, end-s.cursor.Offset), v.now-s.through)
+	return err
+}
+
+// scoutOn reads ahead by one fetch, unless there is dated work enough.
+func (s *source) scoutOn(ctx context.Context, end int64, v view) error {
+	if s.scout.Offset <= s.cursor.Offset {
+		s.scout.Offset, s.times = s.cursor.Offset, timetable{time: s.through}
+	}
+	if s.times.limit(math.MaxInt64, s.scout.Offset) > s.cursor.Offset {
+		return nil
+	}
+	if s.scout.Offset < end {
+		before := s.scout.Offset
+		_, err := s.Log.Read(ctx, &s.scout, math.MaxInt, func(r *kafka.Record) bool {
+			s.times.observe(r, v.now)
+			return true
+		})
+		if err != nil {
+			return err
+		}
+		if s.scout.Offset == before {
+			return errors.New("the broker sent nothing, short of the end")
+		}
+	}
+	if s.scout.Offset >= end {
+		s.times.flush(v.now)
+	}
+	return nil
+}
+
+// maxCopies bounds what one record may turn into, as each trace's copy repeats its resource.
+const maxCopies = 256 << 20
+
+// copy produces a record's traces, and returns the letters for what cannot be.
+func (s *source) copy(ctx context.Context, r *kafka.Record, written time.Duration, txn *transactor) (letters []deadletter.Letter) {
+	reader := otlp.BorrowReader(s.Kafka.Encoding == api.EncodingJSON)
+	defer reader.Release()
+	pieces, err := r.Split(reader)
+	total := 0
+	for i := range pieces {
+		total += pieces[i].Size()
+	}
+	if total > maxCopies {
+		pieces, err = nil, fmt.Errorf("more than %d MiB once split by trace", maxCopies>>20)
+	}
+	if letter, bad := deadletter.Of(s.name, r, pieces, err); bad {
+		letters = append(letters, letter)
+	}
+	mark := []kgo.RecordHeader{Mark{Time: written}.header()}
+	for i := range pieces {
+		if pieces[i].ID.IsZero() {
+			continue
+		}
+		for record := range keyed.Records(&pieces[i], maxValue) {
+			if len(record.Value) > maxValue {
+				letters = append(letters, deadletter.Letter{
+					Kind: deadletter.KindSpans, Value: record.Value, Reason: "a span is too large for a record of the repartitioned topic",
+					Source: deadletter.Source{Topic: s.name.Topic, Partition: s.name.Index, Offset: r.Offset},
+				})
+				continue
+			}
+			record.Headers = mark
+			txn.produce(ctx, record)
+		}
+	}
+	return letters
+}
+
+// commit reports false if others can work out the partition's state from its last commit.
+func (s *source) commit(v view) (commit kafka.Commit, changed bool) {
+	if s.progress == nil {
+		return commit, false
+	}
+	offset := s.cursor.Offset
+	commit = kafka.Commit{Offset: offset, Metadata: journal.Metadata{Offset: offset, Forwarded: s.through.Milliseconds()}.String()}
+	idle := offset == s.committed.Offset && offset >= v.ends[s.name] && s.committed.Metadata != ""
+	return commit, !idle && commit != s.committed
+}
+
+func forwardedThrough(c kafka.Commit) time.Duration {
+	return time.Duration(journal.ParseMetadata(c.Offset, c.Metadata).Forwarded) * time.Millisecond
+}

@@ -1,0 +1,117 @@
+package repartition
+
+import (
+	"context"
+	"maps"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/internal/kafka"
+)
+
+// view is the input as one round sees it. Times are since the Unix epoch.
+type view struct {
+	now     time.Duration // just before ends was asked for
+	ends    map[kafka.Partition]int64
+	horizon time.Duration // no record written later may be forwarded yet
+}
+
+// watermark follows all input partitions, whoever forwards them.
+type watermark struct {
+	*Config
+	announcer *kgo.Client
+
+	inputs, outputs []kafka.Partition
+	listed          time.Time
+
+	through   map[kafka.Partition]time.Duration
+	ends      map[kafka.Partition]int64
+	lastData  time.Duration // when an input last grew or was behind
+	announced time.Duration
+	// After an outage, producers get time to deliver what they held before any window closes.
+	failingSince, quietUntil time.Time
+}
+
+func announcerOptions(topic string) []kgo.Opt {
+	// A watermark that is lost, late or repeated does no harm: the next one covers it.
+	return []kgo.Opt{
+		kgo.DefaultProduceTopic(topic), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.DisableIdempotentWrite(),
+		kgo.ProducerLinger(0), kgo.MetadataMinAge(100 * time.Millisecond),
+	}
+}
+
+// lead is how far past the watermark a partition may be forwarded. Samplers
+// hold that much beyond their window, and a backlog moves by that much a round.
+func lead(wait time.Duration) time.Duration { return max(wait/2, 5*time.Second) }
+
+// survey works out the watermark, and if this replica is the one to, tells the samplers.
+func (w *watermark) survey(ctx context.Context, announce bool) (view, error) {
+	began, wait := time.Now(), w.DecisionWait()
+	v := view{now: time.Duration(began.UnixNano())}
+	commits, err := w.look(ctx, &v)
+	if err != nil {
+		if w.failingSince.IsZero() {
+			w.failingSince = began
+		}
+		return v, err
+	}
+	if !w.failingSince.IsZero() {
+		w.quietUntil, w.failingSince = time.Now().Add(min(time.Since(w.failingSince), wait)), time.Time{}
+	}
+
+	low := time.Duration(math.MaxInt64)
+	for _, p := range w.inputs {
+		through := v.now
+		if commit := commits[p]; max(commit.Offset, 0) < v.ends[p] {
+			through, w.lastData = forwardedThrough(commit), v.now
+		}
+		w.through[p] = max(w.through[p], through)
+		low = min(low, w.through[p])
+	}
+	if !maps.Equal(w.ends, v.ends) {
+		w.ends, w.lastData = v.ends, v.now
+	}
+	v.horizon = low + lead(wait)
+
+	// Once every window has closed, an idle input needs no more watermarks.
+	if announce && low > w.announced && w.announced < w.lastData+wait+time.Second && began.After(w.quietUntil) {
+		w.announce(ctx, low)
+	}
+	return v, nil
+}
+
+func (w *watermark) look(ctx context.Context, v *view) (commits map[kafka.Partition]kafka.Commit, err error) {
+	if time.Since(w.listed) > 5*time.Second {
+		inputs, err := w.Log.Partitions(ctx, w.Kafka.Topics...)
+		if err != nil {
+			return nil, err
+		}
+		outputs, err := w.Log.Partitions(ctx, w.Kafka.ByTraceTopic)
+		if err != nil {
+			return nil, err
+		}
+		w.inputs, w.outputs, w.listed = inputs, outputs, time.Now()
+	}
+	if v.ends, err = w.Log.Ends(ctx, w.inputs); err != nil {
+		return nil, err
+	}
+	return w.Log.Committed(ctx, w.Kafka.GroupID, w.inputs, false)
+}
+
+// announce writes a watermark to every partition. The transactions that it
+// vouches for were committed before it is sent, so their records precede it.
+func (w *watermark) announce(ctx context.Context, low time.Duration) {
+	records := make([]*kgo.Record, len(w.outputs))
+	for i, p := range w.outputs {
+		records[i] = &kgo.Record{Partition: p.Index, Headers: []kgo.RecordHeader{Mark{Time: low, Watermark: true}.header()}}
+	}
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	if err := w.announcer.ProduceSync(ctx, records...).FirstErr(); err != nil {
+		w.Logger.Warn("cannot write the watermark", "topic", w.Kafka.ByTraceTopic, "err", err)
+		return
+	}
+	w.announced = low
+}

@@ -1,0 +1,160 @@
+// Package service puts the parts of `sampler run` together.
+package service
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/consume"
+	"github.com/tailrace/tailrace/internal/deadletter"
+	"github.com/tailrace/tailrace/internal/export"
+	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/registry"
+	"github.com/tailrace/tailrace/internal/rules"
+	"github.com/tailrace/tailrace/internal/web"
+	"github.com/tailrace/tailrace/internal/window"
+)
+
+// Service is one replica of the sampler.
+type Service struct {
+	Metrics *prometheus.Registry
+	Web     *web.Server
+
+	cfg            api.Config
+	memory         Memory
+	logger         *slog.Logger
+	connection     []kgo.Opt
+	rules          *rules.Source
+	registry       *registry.Registry
+	joined         atomic.Bool
+	repartitioning prometheus.Gauge
+	// consumer holds what stays the same whichever topic is sampled.
+	consumer consume.Config
+	closers  []func()
+}
+
+// New prepares a replica and binds its ports. It waits for no other system.
+func New(cfg api.Config, memory Memory, version string, logger *slog.Logger) (*Service, error) {
+	if err := cfg.CheckRunnable(); err != nil {
+		return nil, err
+	}
+	s := &Service{Metrics: web.NewRegistry(version), cfg: cfg, memory: memory, logger: logger}
+	if err := s.build(); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Service) build() (err error) {
+	if s.rules, err = rules.NewSource(s.cfg, s.logger, s.Metrics); err != nil {
+		return err
+	}
+	if s.registry, err = registry.New(s.cfg.Redis, s.logger, s.Metrics); err != nil {
+		return err
+	}
+	if s.connection, err = kafka.Options(s.cfg.Kafka, s.logger); err != nil {
+		return err
+	}
+	client, err := s.connect(consume.JournalOptions()...)
+	if err != nil {
+		return err
+	}
+	log := kafka.NewLog(client, s.cfg.Kafka.RackID, s.memory.Fetch)
+
+	deadClient, err := s.connect(deadletter.ProducerOptions()...)
+	if err != nil {
+		return err
+	}
+	dead := deadletter.NewWriter(deadClient, s.cfg.Kafka.DeadLetterTopic, func(ctx context.Context) error {
+		_, err := log.Ensure(ctx, s.cfg.Kafka.DeadLetterTopic, 1)
+		return err
+	}, s.logger, s.Metrics)
+	exporter, err := export.New(s.cfg.Backends, dead, s.logger, s.Metrics)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, exporter.Close)
+
+	arena, unmap, err := mapArena(s.memory.Cache)
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, unmap)
+	cache := window.NewCache(arena)
+	s.memory.publish(s.Metrics)
+	s.repartitioning = repartitioningGauge(s.Metrics)
+
+	s.consumer = consume.Config{
+		Log: log, Journal: consume.NewJournal(s.cfg.Kafka.VerdictsTopic, log, client), DeadLetters: dead, Exporter: exporter,
+		Rules: s.rules.Current, Cache: cache, TableBytes: s.memory.Tables, ExportBytes: s.memory.Export,
+		Joined: func() { s.joined.Store(true) }, Sent: s.registry.Record,
+		Metrics: consume.NewMetrics(s.Metrics, cache), Logger: s.logger,
+	}
+	s.Web, err = web.Listen(s.cfg.HTTP, s.Metrics, s.ready)
+	return err
+}
+
+func (s *Service) connect(options ...kgo.Opt) (*kgo.Client, error) {
+	// Closing a client otherwise waits for a broker that may be gone.
+	ctx, cancel := context.WithCancel(context.Background())
+	client, err := kgo.NewClient(slices.Concat(s.connection, options, []kgo.Opt{kgo.WithContext(ctx), kgo.RetryTimeout(2 * time.Second)})...)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	s.closers = append(s.closers, client.Close, cancel)
+	return client, nil
+}
+
+func (s *Service) close() {
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
+	}
+}
+
+// ready stays true through outages, which taking the pod out of service would not help.
+func (s *Service) ready() error {
+	switch {
+	case s.rules.Current() == nil:
+		return errors.New("waiting for valid rules")
+	case !s.joined.Load():
+		return errors.New("waiting to join the Kafka consumer group")
+	}
+	return nil
+}
+
+// Run samples until ctx ends, hands its partitions over, and frees everything.
+func (s *Service) Run(ctx context.Context) error {
+	defer s.close()
+	s.logger.Info("starting", "http", s.Web.Addr(), "topics", s.cfg.Kafka.Topics, "group", s.cfg.Kafka.GroupID, "memory_limit_mib", s.memory.Limit/mib)
+	// What surrounds the sampling lasts until the handover is done.
+	around, done := context.WithCancel(context.WithoutCancel(ctx))
+	parts, ctx := errgroup.WithContext(ctx)
+	parts.Go(func() error { return s.Web.Serve(around) })
+	parts.Go(func() error {
+		s.rules.Run(around)
+		return nil
+	})
+	parts.Go(func() error {
+		s.registry.Run(around)
+		return nil
+	})
+	parts.Go(func() error {
+		defer done()
+		if s.rules.Wait(ctx) != nil {
+			return nil //nolint:nilerr // being told to stop is no failure
+		}
+		return s.sample(ctx)
+	})
+	return parts.Wait()
+}
