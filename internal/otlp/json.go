@@ -188,8 +188,10 @@ func (t *transcoder) value(s *slot, depth int) (err error) {
 }
 
 func (t *transcoder) text() error {
-	text, err := t.in.StrBytes()
-	t.out = append(t.out, text...)
+	out, err := t.in.StrAppend(t.out)
+	if err == nil {
+		t.out = out
+	}
 	return err
 }
 
@@ -202,14 +204,14 @@ func (t *transcoder) bytes(s *slot) error {
 		t.out, err = base64.StdEncoding.AppendDecode(t.out, text)
 		return err
 	}
-	out, err := hex.AppendDecode(t.out, text)
-	switch {
+	switch out, err := hex.AppendDecode(t.out, text); {
+	case err == nil:
+		t.out = out
 	case errors.Is(err, hex.ErrLength):
-		out = append(t.out, text...) // an odd length is a wrong one
-	case err != nil:
+		t.out = append(t.out, text...) // an odd length is a wrong one
+	default:
 		return errors.New("IDs are written in hex digits, not in base64")
 	}
-	t.out = out
 	return nil
 }
 
