@@ -20,13 +20,16 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/status"
 
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/secure"
 	"github.com/tailrace/tailrace/internal/shop"
 	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
 )
 
 func TestTracesOfAllStreamsShareFewRequests(t *testing.T) {
@@ -55,6 +58,25 @@ func TestTracesOfAllStreamsShareFewRequests(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestMutualTLS(t *testing.T) {
+	t.Parallel()
+	certificate, err := servers.NewCertificate(t.TempDir())
+	testbed.Check(t, err)
+	serverTLS, err := secure.ServerTLS(api.ServerTLS{CertFile: certificate.CertFile, KeyFile: certificate.KeyFile, ClientCAFile: certificate.CertFile}, slog.Default())
+	testbed.Check(t, err)
+	apm := testbed.Backend(t, sandbox.BackendOptions{Server: []grpc.ServerOption{grpc.Creds(credentials.NewTLS(serverTLS))}})
+	config := configFor(apm.Addr)
+	for _, config.TLS = range []api.ClientTLS{{Insecure: true}, {}, {CAFile: certificate.CertFile}} {
+		if Probe(t.Context(), config) == nil {
+			t.Errorf("connected with %+v", config.TLS)
+		}
+	}
+	config.TLS.CertFile, config.TLS.KeyFile = certificate.CertFile, certificate.KeyFile
+	traces := traffic(1, 5, 0)
+	start(t, config).partition().send(traces...).awaitAll()
+	wantExactly(t, apm, traces)
 }
 
 func TestBrokenSpansAreSetAsideAndTextIsMended(t *testing.T) {
