@@ -15,14 +15,16 @@ import (
 	"github.com/tailrace/tailrace/internal/otlp"
 )
 
-// recordCost is the memory of a record beyond its value, here and in the Kafka client.
-const recordCost = 512
+const (
+	recordCost = 512 // the memory of a record beyond its value, here and in the Kafka client
+	scanCost   = 256 // the memory of a span in a scanner
+)
 
 // A batch is the records made of one request, and their claim on the producer's budget.
 type batch struct {
 	producer *producer
 	records  []*kgo.Record
-	claimed  int64
+	claimed  int
 
 	spans    int   // in the records
 	rejected int   // spans that are not
@@ -35,16 +37,20 @@ type workbench struct {
 	body, protobuf []byte
 }
 
+const worthKeeping = 4 << 20 // a larger workbench is left to the garbage collector
+
 var workbenches = sync.Pool{New: func() any { return new(workbench) }}
 
 // fill frees a request's body and makes its records. A bad span fails the
 // request only if there is no good one.
 func (b *batch) fill(body mem.BufferSlice, json bool) error {
-	const worthKeeping = 2 << 20
-	w, size := workbenches.Get().(*workbench), body.Len()
-	if size <= worthKeeping {
-		defer workbenches.Put(w)
+	// The claim follows our best guess, so that an overload is noticed before the work is done.
+	size := body.Len()
+	if err := b.claim(size); err != nil {
+		body.Free()
+		return err
 	}
+	w := workbenches.Get().(*workbench)
 	if cap(w.body) < size {
 		w.body = make([]byte, size)
 	}
@@ -56,6 +62,13 @@ func (b *batch) fill(body mem.BufferSlice, json bool) error {
 			return err
 		}
 		request = w.protobuf
+	}
+	scanning := otlp.CountSpans(request) * scanCost
+	if size+scanning <= worthKeeping {
+		defer workbenches.Put(w)
+	}
+	if err := b.claim(len(request) + scanning); err != nil {
+		return err
 	}
 	pieces, err := w.scanner.Scan(request)
 	if err != nil {
@@ -94,7 +107,7 @@ func (b *batch) add(p *otlp.Piece) error {
 			continue
 		}
 		if covered -= len(record.Value) + recordCost; covered < 0 { // a piece in parts repeats its resource
-			if err := b.claim(-covered); err != nil {
+			if err := b.claim(b.claimed - covered); err != nil {
 				return err
 			}
 			covered = 0
@@ -104,19 +117,21 @@ func (b *batch) add(p *otlp.Piece) error {
 	return nil
 }
 
+// claim sets the batch's share of the budget. After an error it must still be released.
 func (b *batch) claim(bytes int) error {
 	p := b.producer
-	if b.claimed+int64(bytes) > p.budget {
+	if int64(bytes) > p.budget {
 		return refuse(tooLarge, "request too large: split by trace, with its resources repeated, it exceeds %d bytes", p.budget)
 	}
-	b.claimed += int64(bytes)
-	if p.claimed.Add(int64(bytes)) > p.budget {
+	more := bytes - b.claimed
+	b.claimed = bytes
+	if p.claimed.Add(int64(more)) > p.budget && more > 0 {
 		return refuse(overloaded, "too many spans are waiting for Kafka")
 	}
 	return nil
 }
 
-func (b *batch) release() { b.producer.claimed.Add(-b.claimed) }
+func (b *batch) release() { b.producer.claimed.Add(-int64(b.claimed)) }
 
 // write returns nil once Kafka has all the records. The batch is released when
 // the client lets go of them, which may be after write has given up.

@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"log/slog"
 	"mime"
@@ -125,7 +126,7 @@ type wireReader struct {
 
 func (r *wireReader) Read(p []byte) (int, error) {
 	n, err := r.LimitedReader.Read(p)
-	r.broke = r.broke || err != nil && err != io.EOF
+	r.broke = r.broke || err != nil && !errors.Is(err, io.EOF)
 	return n, err
 }
 

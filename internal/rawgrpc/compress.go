@@ -113,17 +113,20 @@ func (c *compressor) Decompress(src io.Reader) (io.Reader, error) {
 		if err != nil {
 			return nil, err
 		}
-		r = &reader{decoder: d, home: c}
+		r = &reader{decoder: d, in: bufio.NewReaderSize(nil, 32<<10), home: c}
 	}
-	return r, r.Reset(src)
+	r.in.Reset(src)
+	return r, r.Reset(r.in)
 }
 
 type reader struct {
 	decoder
+	in   *bufio.Reader // inflate has a fast path for one, and would call gRPC's for every byte
 	home *compressor
 }
 
 func (r *reader) Close() error {
+	r.in.Reset(nil)
 	r.home.readers.Put(r)
 	return nil
 }
