@@ -64,11 +64,14 @@ type fairShares struct {
 
 func (f *fairShares) start(at seconds) { f.planned = at }
 
+// horizon is the window, but a second at the start, so that the first traces get through.
+func (f *fairShares) horizon() seconds { return max(f.window, 1) }
+
 func (f *fairShares) probability(group uint64, now seconds) float64 {
 	count := f.entry(group)
 	*count++
 	// Planning sorts the table, so it waits until enough time has passed or enough has been kept.
-	if f.level == 0 || now-f.planned > f.window/plans || f.spent > f.goal*f.window/plans {
+	if step := f.horizon() / plans; f.level == 0 || now-f.planned > step || f.spent > f.goal*step {
 		f.plan(now, count)
 	}
 	p := min(1, f.level / *count)
@@ -97,8 +100,7 @@ func (f *fairShares) plan(now seconds, current *float64) {
 	for _, count := range f.entries {
 		f.counts = append(f.counts, *count)
 	}
-	// A second's worth to start with lets the first traces through.
-	target := f.goal * max(f.window, 1)
+	target := f.goal * f.horizon()
 	f.level = waterLevel(f.counts, max(target+steering*f.credit, target/100))
 }
 

@@ -35,18 +35,9 @@ func (r *Rules) Annotate(request []byte, v Verdict, late bool) []byte {
 		}
 	}
 	if r.useTracestate {
-		a.TraceState = withThreshold(sentThreshold(v))
+		a.TraceState = withThreshold(v.Threshold)
 	}
 	return a.Apply(request)
-}
-
-// sentThreshold is the threshold by which a backend should count a trace. Those outside
-// enforce_percentage are all sent, so each stands for itself whatever its verdict.
-func sentThreshold(v Verdict) uint64 {
-	if v.Forwarded {
-		return 0
-	}
-	return v.Threshold
 }
 
 // withThreshold returns a function that writes a threshold into a tracestate,

@@ -51,7 +51,9 @@ func (j *Judge) Decide(id otlp.TraceID, s Summary, at time.Duration) Verdict {
 	}
 	j.unstarted = nil
 	v := j.rules.decide(j.consider(id, s, at))
-	v.Forwarded = j.rules.enforced > 0 && hashID(id, enforcementSeed) < j.rules.enforced
+	if j.rules.enforced > 0 && hashID(id, enforcementSeed) < j.rules.enforced {
+		v.Forwarded, v.Threshold = true, 0 // all of these are sent, so each stands only for itself
+	}
 	return v
 }
 

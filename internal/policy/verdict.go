@@ -31,7 +31,7 @@ type Verdict struct {
 	Policy string
 	// Child names the sub-policy that kept the trace, if a composite did.
 	Child string
-	// Threshold is the W3C rejection threshold of a kept trace, below 2^56: zero if it was kept for certain.
+	// Threshold is the W3C rejection threshold of a trace that is sent, below 2^56: zero if that was certain.
 	Threshold uint64
 	// Forwarded means that the trace is outside enforce_percentage, and is sent whatever its Outcome.
 	Forwarded bool
