@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -144,5 +145,21 @@ gateway: {bearer_token: hunter2}
 	}
 	if strings.Contains(out.String(), "hunter2") || string(cfg.Kafka.Auth.SASL.Password) != "hunter2" {
 		t.Error(out.String())
+	}
+}
+
+func TestTheDocumentedConfigsLoad(t *testing.T) {
+	t.Setenv("APM_KEY", "key")
+	for _, page := range []string{"configuration.md", "security.md"} {
+		text, err := os.ReadFile("../docs/" + page)
+		examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(text, -1)
+		if len(examples) == 0 {
+			t.Fatalf("%s has no examples: %v", page, err)
+		}
+		for _, example := range examples {
+			if _, err := api.ParseConfig(example[1], "."); err != nil {
+				t.Errorf("%s: %v in\n%s", page, err, example[1])
+			}
+		}
 	}
 }

@@ -92,38 +92,39 @@ func TestDecodeRefuses(t *testing.T) {
 		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 10))
 	}
 	for document, want := range map[string]string{
-		"size: 1\nlable: a":            `line 2: unknown key "lable"; did you mean "label"?`,
-		"inner:\n  - Size: 1":          `line 2: inner[0]: unknown key "Size"; did you mean "size"?`,
-		"{\n\"size\": 1,\n\"zzz\": 1}": `line 3: unknown key "zzz"; the keys here are label, size`,
-		"size: 1\n\nsize: 2":           `line 3: key "size" is already set on line 1`,
-		`{"size": 1, "size": 2}`:       "already set",
-		"size: 1\n---\nsize: 2":        "line 2: a second document",
-		"inner:\n\t- size: 1":          "line 2 is indented with a tab",
-		"size: 1.5":                    "expected a whole number",
-		"size: 010":                    "octal",
-		"size: 9223372036854775808":    "out of range",
-		"share: 1,5":                   "expected a number",
-		"share: NaN":                   "expected a number",
-		"wait: 30":                     `wait: "30": expected a duration with a unit`,
-		"wait: -1s":                    "negative",
-		"size:":                        "size: has no value",
-		"tags: a,b":                    "expected a list",
-		"tags:\n  - a\n  -\n":          "tags[1]: the list item is empty",
-		"label: [a]":                   "expected a single value, found a list",
-		"colour: green":                `"green" is not one of red, blue`,
-		"hunter2":                      "expected keys and values",
-		"label: !hunter2":              "in quotes",
-		"label: *hunter2":              "in quotes",
-		"{label:hunter2}":              `a space must follow the colon after "label"`,
-		"<<: 1":                        "<< takes a map",
-		"\nlabel: ${env:NONE}":         "line 2: label: the environment variable NONE is not set",
-		"label: ${file:/x}":            "write $$",
-		"label: a${hunter2":            "write $$",
-		"size: ${env:SECRET}":          "the value of ${env:SECRET}: expected a whole number",
-		"colour: ${env:SECRET}":        "is not one of",
-		"inner: &a [{inner: *a}]":      "nested deeper",
-		bomb:                           "with aliases expanded",
-		strings.Repeat("#", 4<<20+1):   "limit of 4 MiB",
+		"size: 1\nlable: a":                `line 2: unknown key "lable"; did you mean "label"?`,
+		"inner:\n  - Size: 1":              `line 2: inner[0]: unknown key "Size"; did you mean "size"?`,
+		"{\n\"size\": 1,\n\"zzz\": 1}":     `line 3: unknown key "zzz"; the keys here are label, size`,
+		"size: 1\n\nsize: 2":               `line 3: key "size" is already set on line 1`,
+		`{"size": 1, "size": 2}`:           "already set",
+		"size: 1\n---\nsize: 2":            "line 2: a second document",
+		"inner:\n\t- size: 1":              "line 2 has a tab",
+		"size: 1\nlabel:\u00a0a\nopen: no": "line 2 has a tab or a no-break space",
+		"size: 1.5":                        "expected a whole number",
+		"size: 010":                        "octal",
+		"size: 9223372036854775808":        "out of range",
+		"share: 1,5":                       "expected a number",
+		"share: NaN":                       "expected a number",
+		"wait: 30":                         `wait: "30": expected a duration with a unit`,
+		"wait: -1s":                        "negative",
+		"size:":                            "size: has no value",
+		"tags: a,b":                        "expected a list",
+		"tags:\n  - a\n  -\n":              "tags[1]: the list item is empty",
+		"label: [a]":                       "expected a single value, found a list",
+		"colour: green":                    `"green" is not one of red, blue`,
+		"hunter2":                          "expected keys and values",
+		"label: !hunter2":                  "in quotes",
+		"label: *hunter2":                  "in quotes",
+		"{label:hunter2}":                  `a space must follow the colon after "label"`,
+		"<<: 1":                            "<< takes a map",
+		"\nlabel: ${env:NONE}":             "line 2: label: the environment variable NONE is not set",
+		"label: ${file:/x}":                "write $$",
+		"label: a${hunter2":                "write $$",
+		"size: ${env:SECRET}":              "the value of ${env:SECRET}: expected a whole number",
+		"colour: ${env:SECRET}":            "is not one of",
+		"inner: &a [{inner: *a}]":          "nested deeper",
+		bomb:                               "with aliases expanded",
+		strings.Repeat("#", 4<<20+1):       "limit of 4 MiB",
 		strings.Repeat("[", 200) + strings.Repeat("]", 200): "nested deeper",
 	} {
 		_, _, err := decodeShelf(document)
@@ -155,7 +156,7 @@ func TestUnsetVariablesMatterOnlyWhereDecoded(t *testing.T) {
 	}
 }
 
-// Whatever decodes must mean the same when written out as JSON and read again.
+// Whatever decodes must mean the same when written out as YAML or JSON and read again.
 func FuzzDecode(f *testing.F) {
 	f.Add("inner: [&a {size: 1_0, tags: [a, 2]}, {<<: *a, open: yes}]\nwait: 1s\nnotes: {a: b}")
 	f.Add("{\t\"share\": 1e-3, \"label\": \"\\u00e9\"}")
@@ -170,6 +171,14 @@ func FuzzDecode(f *testing.F) {
 		first, err := decode([]byte(document))
 		if err != nil || !utf8.ValidString(document) {
 			return
+		}
+		root, _ := api.Parse([]byte(document))
+		asYAML, err := root.Encode()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if second, err := decode([]byte(asYAML)); err != nil || !reflect.DeepEqual(first, second) {
+			t.Fatalf("%+v became %+v, %v, through %q", first, second, err, asYAML)
 		}
 		asJSON, err := json.Marshal(first)
 		if err != nil {

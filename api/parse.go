@@ -114,7 +114,7 @@ func parseYAML(document []byte) (*yaml.Node, error) {
 	}
 }
 
-var tabIndent = regexp.MustCompile(`(?m)^ *\t`)
+var falseSpace = regexp.MustCompile(`(?m)^ *[\t\x{a0}]|[:-]\x{a0}`)
 
 func syntaxError(err error, document []byte) error {
 	m := yamlSyntaxError.FindStringSubmatch(err.Error())
@@ -126,8 +126,8 @@ func syntaxError(err error, document []byte) error {
 	if strings.HasPrefix(m[2], "unknown anchor") { // the name may be a password that starts with *
 		cause = "a value that starts with * names no anchor; put it in quotes if it is text"
 	}
-	if at := tabIndent.FindIndex(document); at != nil {
-		cause += fmt.Sprintf(" (line %d is indented with a tab; YAML needs spaces)", 1+bytes.Count(document[:at[0]], []byte("\n")))
+	if at := falseSpace.FindIndex(document); at != nil {
+		cause += fmt.Sprintf(" (line %d has a tab or a no-break space where YAML needs plain spaces)", 1+bytes.Count(document[:at[0]], []byte("\n")))
 	}
 	return errorAt(line, "%s", cause)
 }

@@ -92,21 +92,27 @@ func TestAPlainSetDuringAPushWins(t *testing.T) {
 }
 
 func TestATemporaryChangeEnds(t *testing.T) {
+	// outlast checks that the change survives an event, then moves the replica's clock to its end.
+	outlast := func(event func(*world), problem string) func(*world) {
+		return func(w *world) {
+			seen := w.source.redis
+			event(w)
+			w.expect("incident", problem)
+			seen.until = time.Now()
+		}
+	}
 	for name, test := range map[string]struct {
 		end           func(*world)
 		want, problem string
 	}{
-		"by itself":  {func(w *world) { w.redis.FastForward(30 * time.Minute) }, "base", ""},
-		"plain SET":  {func(w *world) { w.set(named("new")) }, "new", ""},
-		"a push":     {func(w *world) { w.push("base", Edit{}) }, "base", ""},
-		"a rollback": {func(w *world) { w.rollback("") }, "base", ""},
-		"with Redis down": {func(w *world) {
-			w.redis.Close()
-			w.expect("incident", "read the Redis key")
-			w.source.redis.until = w.source.redis.until.Add(-30 * time.Minute)
-		}, "base", "read the Redis key"},
-		"with Redis emptied":  {func(w *world) { w.redis.FlushAll() }, "base", "does not exist"},
-		"with the key broken": {func(w *world) { w.set(broken) }, "base", "refused"},
+		"by itself":           {func(w *world) { w.redis.FastForward(30 * time.Minute) }, "base", ""},
+		"plain SET":           {func(w *world) { w.set(named("new")) }, "new", ""},
+		"a push":              {func(w *world) { w.push("base", Edit{}) }, "base", ""},
+		"a rollback":          {func(w *world) { w.rollback("") }, "base", ""},
+		"with Redis down":     {outlast(func(w *world) { w.redis.Close() }, "read the Redis key"), "base", "read the Redis key"},
+		"with Redis emptied":  {outlast(func(w *world) { w.redis.FlushAll() }, "does not exist"), "base", "does not exist"},
+		"with the key broken": {outlast(func(w *world) { w.set(broken) }, "refused"), "base", "refused"},
+		"made lasting":        {outlast(func(w *world) { w.push("incident", Edit{}) }, ""), "incident", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t, "")

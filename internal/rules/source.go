@@ -37,7 +37,7 @@ type Source struct {
 
 	// Only Run's goroutine uses the rest.
 	redis       *snapshot // Redis's last answer; nil until it has given one
-	cover       *snapshot // the last answer that had a temporary change, until that has ended
+	basis       *snapshot // the answer that the rules in force came from
 	keyWasGood  bool      // the key's own rules have been applied, and the file not edited since they went
 	fileContent *string   // the file at the last poll; nil if it has not been read
 	applied     document
@@ -122,7 +122,9 @@ func (s *Source) poll(ctx context.Context) {
 	status := s.Status()
 	doc, problem := s.choose()
 	if doc != nil {
-		problem = s.apply(*doc, &status)
+		if problem = s.apply(*doc, &status); problem == nil {
+			s.basis = s.redis
+		}
 	}
 	s.endTemporary(&status)
 	s.metrics.stale.Set(one(problem != nil || unreachable != nil))
@@ -153,25 +155,22 @@ func (s *Source) askRedis(ctx context.Context) error {
 	s.metrics.redisUp.Set(one(err == nil))
 	if err == nil {
 		s.redis = &snap
-		if snap.temporary != nil {
-			s.cover = &snap
-		}
 	}
 	return err
 }
 
-// endTemporary goes back to what a temporary change covered if that change has ended and nothing
+// endTemporary goes back to what a temporary change covered once its time is up and nothing
 // valid has followed it: as the last good rules, it would otherwise stay for ever.
 func (s *Source) endTemporary(status *api.RulesStatus) {
-	if s.cover == nil || s.redis.covered() {
+	if s.basis == nil || s.basis.temporary == nil || s.basis.covered() {
 		return
 	}
-	if s.cover.exists && s.applied == (document{api.OriginRedis, s.cover.temporary.Document}) {
+	if s.basis.exists {
 		refused, refusal := s.refused, s.refusal
-		s.keyWasGood = s.apply(document{api.OriginRedis, s.cover.document}, status) == nil
+		s.keyWasGood = s.apply(document{api.OriginRedis, s.basis.document}, status) == nil
 		s.refused, s.refusal = refused, refusal
 	}
-	s.cover = nil
+	s.basis = nil
 }
 
 // choose returns the document that should be in force, or nil to leave things as they are.

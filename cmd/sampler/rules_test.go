@@ -1,0 +1,62 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/tailrace/tailrace/internal/testbed"
+)
+
+func TestRulesCommands(t *testing.T) {
+	const first, second = "policies: [{name: first, type: always_sample}]\n", "policies: [{name: second, type: always_sample}]\n"
+	t.Chdir(t.TempDir())
+	t.Setenv("SAMPLER_CONFIG", "")
+	for name, content := range map[string]string{
+		"sampler.yaml": "redis: {url: '" + testbed.Redis(t).URL + "'}",
+		"first.yaml":   first,
+		"typo.yaml":    "policies:\n  - {name: a, type: latncy}",
+		"odd.yaml":     first + "num_traces: 5",
+	} {
+		testbed.Check(t, os.WriteFile(name, []byte(content), 0o600))
+	}
+	for _, step := range []struct{ args, output, err string }{
+		{"validate first.yaml", "Valid", ""},
+		{"validate typo.yaml --json", `"valid": false`, "line 2"},
+		{"validate odd.yaml --strict", "Warning: line 2", "warnings"},
+		{"get", "", "does not exist"},
+		{"push typo.yaml", "", "typo.yaml: line 2"},
+		{"diff first.yaml", "+" + first, ""},
+		{"push first.yaml --if-version none --note start\x1b", "Revision 1", ""},
+		{"push - --if-version none", "", "changed by someone else"},
+		{"push - --if-version=", "", "is empty"},
+		{"push - --for 0s", "", "at least a second"},
+		{"push - --for 30m", "reverts by itself", ""},
+		{"get --json", `"expires"`, ""},
+		{"get 1", first, ""},
+		{"diff 1 2 --json", `"same": false`, ""},
+		{"diff first.yaml --exit-code", "-" + second + "+" + first, "differ"},
+		{"diff missing.yaml", "", "no such file"},
+		{"history", `live, for 30m0s`, ""},
+		{"history", `"start\x1b"`, ""},
+		{"rollback --json --wait --timeout 300ms", `"revision": 3`, "no replica is registered"},
+		{"diff first.yaml --exit-code", "", ""},
+		{"history --json", "rollback to revision 1", ""},
+		{"psuh", "", "unknown command"},
+	} {
+		var out, progress strings.Builder
+		root := rootCommand()
+		root.SetArgs(strings.Fields("rules " + step.args))
+		root.SetIn(strings.NewReader(second))
+		root.SetOut(&out)
+		root.SetErr(&progress)
+		err := root.ExecuteContext(t.Context())
+		if (err == nil) != (step.err == "") || err != nil && !strings.Contains(err.Error(), step.err) || !strings.Contains(out.String(), step.output) {
+			t.Errorf("%s: printed %q with error %v, want %q with %q", step.args, &out, err, step.output, step.err)
+		}
+		if strings.Contains(step.args, "--json") && !json.Valid([]byte(out.String())) {
+			t.Errorf("%s: not JSON: %s", step.args, &out)
+		}
+	}
+}

@@ -1,0 +1,194 @@
+//go:build real
+
+package real_test
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/otlp"
+	"github.com/tailrace/tailrace/internal/registry"
+	"github.com/tailrace/tailrace/internal/rules"
+	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+// follower is a replica's source of rules, and a store to change them with.
+type follower struct {
+	*testing.T
+	cfg    api.Config
+	source *rules.Source
+	store  *rules.Store
+}
+
+func followRules(t *testing.T, format string, args ...any) follower {
+	cfg, err := api.ParseConfig(fmt.Appendf(nil, format, args...), "")
+	testbed.Check(t, err)
+	log := slog.New(slog.DiscardHandler)
+	f := follower{T: t, cfg: cfg}
+	f.source, err = rules.NewSource(cfg, log, prometheus.NewRegistry())
+	testbed.Check(t, err)
+	f.store, err = rules.OpenStore(cfg, log)
+	testbed.Check(t, err)
+	done := make(chan struct{})
+	go func() { f.source.Run(t.Context()); close(done) }()
+	t.Cleanup(func() { <-done; f.store.Close() })
+	return f
+}
+
+func rulesNamed(name string) string { return "policies: [{name: " + name + ", type: always_sample}]" }
+
+// push changes the rules and waits, as `rules push --wait` does.
+func (f follower) push(name string, edit rules.Edit) {
+	f.Helper()
+	ctx, cancel := context.WithTimeout(f.Context(), testbed.Patience)
+	defer cancel()
+	change, err := f.store.Push(ctx, rulesNamed(name), edit)
+	testbed.Check(f, err)
+	_, err = f.store.WaitApplied(ctx, change.Version)
+	testbed.Check(f, err)
+}
+
+func (f follower) await(name string) {
+	f.Helper()
+	testbed.Eventually(f, "the rules "+name, func() bool { return f.source.Status().Document == rulesNamed(name) })
+}
+
+func (f follower) useEveryCommand() {
+	f.Helper()
+	f.push("first", rules.Edit{})
+	f.push("second", rules.Edit{})
+	f.push("incident", rules.Edit{For: new(5 * time.Second)})
+	f.await("second")
+	_, err := f.store.Rollback(f.Context(), "", rules.Edit{})
+	testbed.Check(f, err)
+	f.await("first")
+}
+
+func redisAdmin(t *testing.T, server *servers.Redis, password string) *redis.Client {
+	client := redis.NewClient(&redis.Options{Addr: server.Addr, Password: password})
+	t.Cleanup(func() { client.Close() })
+	return client
+}
+
+func TestRulesReloadAcrossASentinelFailover(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	master := startRedis(t, "--requirepass", "data", "--repl-diskless-sync-delay", "0")
+	replica := startRedis(t, "--requirepass", "data", "--masterauth", "data", "--replicaof", "127.0.0.1", strconv.Itoa(master.Port))
+	promoted := redisAdmin(t, replica, "data")
+	testbed.Eventually(t, "replication", func() bool { return strings.Contains(promoted.Info(ctx).Val(), "master_link_status:up") })
+	sentinel := startRedis(t, "--sentinel", "--requirepass", "watch")
+	watcher := redisAdmin(t, sentinel, "watch")
+	testbed.Check(t, watcher.Do(ctx, "sentinel", "monitor", "rules", "127.0.0.1", master.Port, 1).Err())
+	testbed.Check(t, watcher.Do(ctx, "sentinel", "set", "rules", "auth-pass", "data", "down-after-milliseconds", 2000, "failover-timeout", 5000).Err())
+	testbed.Eventually(t, "the sentinel to know the replica", func() bool { return strings.Contains(watcher.Info(ctx).Val(), "slaves=1") })
+
+	f := followRules(t, `redis: {url: "redis://:data@%s", mode: sentinel, sentinel: {master_name: rules, password: watch}}`, sentinel.Addr)
+	f.push("before", rules.Edit{})
+	testbed.Eventually(t, "the replica to have the rules", func() bool { return promoted.Exists(ctx, f.cfg.Redis.Key).Val() == 1 })
+	before := f.source.Current()
+
+	master.Kill()
+	testbed.Eventually(t, "the outage to be seen", func() bool { return f.source.Status().Problem != "" })
+	testbed.Eventually(t, "the new master to be found", func() bool { return f.source.Status().Problem == "" })
+	if f.source.Current() != before {
+		t.Error("the failover changed the rules")
+	}
+	f.push("after", rules.Edit{})
+	f.await("after")
+}
+
+func TestRulesAndRegistryOnARedisCluster(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	var nodes []*redis.Client
+	var seed *servers.Redis
+	var seedBus int
+	for _, slots := range [][2]int{{0, 5460}, {5461, 10922}, {10923, 16383}} {
+		bus := servers.FreePort()
+		server := startRedis(t, "--cluster-enabled", "yes", "--cluster-port", strconv.Itoa(bus))
+		node := redisAdmin(t, server, "")
+		testbed.Check(t, node.Do(ctx, "cluster", "addslotsrange", slots[0], slots[1]).Err())
+		if seed == nil {
+			seed, seedBus = server, bus
+		} else {
+			testbed.Check(t, node.Do(ctx, "cluster", "meet", "127.0.0.1", seed.Port, seedBus).Err())
+		}
+		createUsers(t, node, "+cluster|slots +command")
+		nodes = append(nodes, node)
+	}
+	for _, node := range nodes {
+		testbed.Eventually(t, "the cluster to form", func() bool { return strings.Contains(node.ClusterInfo(ctx).Val(), "cluster_state:ok") })
+	}
+	followRules(t, `redis: {url: %q, mode: cluster, key: "own:{tag}:rules"}`, seed.URL).push("tagged", rules.Edit{})
+	const config = `redis: {url: %q, mode: cluster, username: %s, password: hunter2, registry: {enabled: true}}`
+	f := followRules(t, config, seed.URL, "sampler")
+	f.store = followRules(t, config, seed.URL, "operator").store
+	f.useEveryCommand()
+
+	kept, err := registry.New(f.cfg.Redis, slog.Default(), prometheus.NewRegistry())
+	testbed.Check(t, err)
+	for i := range byte(100) {
+		kept.Record(otlp.TraceID{1, i}, "errors")
+	}
+	go kept.Run(ctx)
+	testbed.Eventually(t, "100 entries over the three nodes", func() bool {
+		total := 0
+		for _, node := range nodes {
+			total += len(node.Keys(ctx, "sampler:kept:*").Val())
+		}
+		return total == 100
+	})
+}
+
+// createUsers gives the rights that docs/security.md lists.
+func createUsers(t *testing.T, admin *redis.Client, extra string) {
+	for user, rights := range map[string]string{
+		"sampler":  "+@connection +@read +time %R~sampler:rules %R~{sampler:rules}:* (+hset +hdel +expire ~{sampler:rules}:replicas) (+set ~sampler:kept:*)",
+		"operator": "+@connection +@read +@transaction +time +set +del +lpush +ltrim ~sampler:rules ~{sampler:rules}:*",
+		"reader":   "+@connection +@read ~sampler:rules",
+	} {
+		command := []any{"acl", "setuser", user, "on", ">hunter2"}
+		for right := range strings.FieldsSeq(rights + " " + extra) {
+			command = append(command, right)
+		}
+		testbed.Check(t, admin.Do(t.Context(), command...).Err())
+	}
+}
+
+func TestRulesOverMutualTLSAsACLUsers(t *testing.T) {
+	t.Parallel()
+	cert, err := servers.NewCertificate(t.TempDir())
+	testbed.Check(t, err)
+	port := strconv.Itoa(servers.FreePort())
+	server := startRedis(t, "--requirepass", "admin", "--tls-port", port,
+		"--tls-cert-file", cert.CertFile, "--tls-key-file", cert.KeyFile, "--tls-ca-cert-file", cert.CertFile)
+	createUsers(t, redisAdmin(t, server, "admin"), "")
+	as := func(user, password string) follower {
+		return followRules(t, `redis: {url: "rediss://127.0.0.1:%s", username: %s, password: %s, tls: {ca_file: %q, cert_file: %[4]q, key_file: %q}}`,
+			port, user, password, cert.CertFile, cert.KeyFile)
+	}
+	f := as("sampler", "hunter2")
+	if _, err := f.store.Push(t.Context(), rulesNamed("denied"), rules.Edit{}); !strings.Contains(fmt.Sprint(err), "NOPERM") {
+		t.Errorf("a replica's push: %v", err)
+	}
+	f.store = as("operator", "hunter2").store
+	f.useEveryCommand()
+	as("reader", "hunter2").await("first")
+
+	stranger := as("sampler", "hunter3").source
+	testbed.Eventually(t, "the refusal to be named", func() bool { return strings.Contains(stranger.Status().Problem, "WRONGPASS") })
+	if problem := stranger.Status().Problem; strings.Contains(problem, "hunter3") {
+		t.Errorf("the password is shown: %s", problem)
+	}
+}
