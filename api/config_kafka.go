@@ -182,16 +182,15 @@ func (c *checker) kafka(k *Kafka) {
 
 func (c *checker) sasl(s *SASL) {
 	var unused []any
-	password := []any{&s.Username, &s.Password, &s.PasswordFile}
 	switch s.Mechanism {
 	case "":
 		c.require(false, &s.Mechanism, "is required")
 	case SASLOAuthBearer:
 		c.oauth(&s.OAuth)
-		unused = append(password, &s.AWSMSK)
+		unused = []any{&s.Username, &s.Password, &s.PasswordFile, &s.AWSMSK}
 	case SASLAWSMSKIAM:
 		c.require(s.AWSMSK.Region != "", &s.AWSMSK.Region, "is required")
-		unused = append(password, &s.OAuth)
+		unused = []any{&s.Username, &s.Password, &s.PasswordFile, &s.OAuth}
 	default:
 		c.require(s.Username != "", &s.Username, "is required")
 		c.require(c.secret(&s.Password, &s.PasswordFile), &s.Password, "is required, or password_file")

@@ -87,9 +87,10 @@ func TestDecodeAccepts(t *testing.T) {
 
 func TestDecodeRefuses(t *testing.T) {
 	t.Setenv("SECRET", "hunter2")
-	bomb := "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n"
+	var bomb strings.Builder
+	bomb.WriteString("a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n")
 	for i := 1; i < 10; i++ {
-		bomb += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 10))
+		fmt.Fprintf(&bomb, "a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 10))
 	}
 	for document, want := range map[string]string{
 		"size: 1\nlable: a":                `line 2: unknown key "lable"; did you mean "label"?`,
@@ -123,7 +124,7 @@ func TestDecodeRefuses(t *testing.T) {
 		"size: ${env:SECRET}":              "the value of ${env:SECRET}: expected a whole number",
 		"colour: ${env:SECRET}":            "is not one of",
 		"inner: &a [{inner: *a}]":          "nested deeper",
-		bomb:                               "with aliases expanded",
+		bomb.String():                      "with aliases expanded",
 		strings.Repeat("#", 4<<20+1):       "limit of 4 MiB",
 		strings.Repeat("[", 200) + strings.Repeat("]", 200): "nested deeper",
 	} {

@@ -80,7 +80,7 @@ func clients(t *testing.T, cfg api.ClientTLS, addr string) map[string]func() err
 	return map[string]func() error{
 		"Dialer": func() error { return greeted(dial(t.Context(), "tcp", addr)) },
 		"gRPC": func() error {
-			raw, err := net.Dial("tcp", addr)
+			raw, err := new(net.Dialer).DialContext(t.Context(), "tcp", addr)
 			testbed.Check(t, err)
 			conn, _, err := creds.Clone().ClientHandshake(t.Context(), addr, raw)
 			return greeted(conn, err)

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
+	prom "github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tailrace/tailrace/api"
@@ -35,7 +35,7 @@ func followRules(t *testing.T, format string, args ...any) follower {
 	testbed.Check(t, err)
 	log := slog.New(slog.DiscardHandler)
 	f := follower{T: t, cfg: cfg}
-	f.source, err = rules.NewSource(cfg, log, prometheus.NewRegistry())
+	f.source, err = rules.NewSource(cfg, log, prom.NewRegistry())
 	testbed.Check(t, err)
 	f.store, err = rules.OpenStore(cfg, log)
 	testbed.Check(t, err)
@@ -136,7 +136,7 @@ func TestRulesAndRegistryOnARedisCluster(t *testing.T) {
 	f.store = followRules(t, config, seed.URL, "operator").store
 	f.useEveryCommand()
 
-	kept, err := registry.New(f.cfg.Redis, slog.Default(), prometheus.NewRegistry())
+	kept, err := registry.New(f.cfg.Redis, slog.Default(), prom.NewRegistry())
 	testbed.Check(t, err)
 	for i := range byte(100) {
 		kept.Record(otlp.TraceID{1, i}, "errors")
