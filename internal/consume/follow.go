@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/keyed"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/repartition"
 	"github.com/tailrace/tailrace/internal/window"
@@ -73,7 +74,7 @@ func (p *partition) admit() bool {
 func (p *partition) readOnce(cursor *kafka.Cursor) error {
 	var (
 		reader *otlp.RecordReader
-		keys   keyCount
+		keys   keyed.Count
 	)
 	_, err := p.c.Log.Read(p.running, cursor, math.MaxInt, func(r *kafka.Record) bool {
 		if reader == nil {
@@ -95,7 +96,7 @@ func (p *partition) readOnce(cursor *kafka.Cursor) error {
 	return err
 }
 
-func (p *partition) ingest(r *kafka.Record, reader *otlp.RecordReader, keys *keyCount) {
+func (p *partition) ingest(r *kafka.Record, reader *otlp.RecordReader, keys *keyed.Count) {
 	w := p.window
 	p.timestamp = r.Timestamp
 	if !p.c.Forwarded {
@@ -113,7 +114,7 @@ func (p *partition) ingest(r *kafka.Record, reader *otlp.RecordReader, keys *key
 		return
 	}
 	if p.c.CheckKeys {
-		keys.add(r.Key, pieces)
+		keys.Add(r.Key, pieces)
 	}
 	w.Add(r.Offset, p.timestamp, pieces)
 }

@@ -8,14 +8,19 @@ const chunkSize = 32 << 10
 // finds it full caches nothing, and reads from Kafka again what it keeps.
 // Evicting instead would always take the bytes that are needed next.
 type Cache struct {
-	mu    sync.Mutex // taken once a chunk
-	fresh []byte     // never touched, so not resident
-	free  [][]byte
-	lent  int
+	mu     sync.Mutex // taken once a chunk
+	fresh  []byte     // never touched, so not resident
+	free   [][]byte
+	unmade int // chunks that may yet be taken from the heap
+	lent   int
 }
 
 // NewCache divides the arena into chunks. With an empty arena nothing is cached.
 func NewCache(arena []byte) *Cache { return &Cache{fresh: arena} }
+
+// NewHeapCache returns a cache that allocates its chunks as they are first needed, up to a size.
+// An idle arena on the heap would let as much garbage pile up beside it.
+func NewHeapCache(size int) *Cache { return &Cache{unmade: size / chunkSize} }
 
 // Used is the number of bytes that windows hold.
 func (c *Cache) Used() int {
@@ -28,13 +33,15 @@ func (c *Cache) Used() int {
 func (c *Cache) lend(held [][]byte, n int) ([][]byte, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if n > len(c.free)+len(c.fresh)/chunkSize {
+	if n > len(c.free)+len(c.fresh)/chunkSize+c.unmade {
 		return held, false
 	}
 	c.lent += n
 	for range n {
 		if last := len(c.free) - 1; last >= 0 {
 			held, c.free = append(held, c.free[last]), c.free[:last]
+		} else if c.unmade > 0 {
+			held, c.unmade = append(held, make([]byte, chunkSize)), c.unmade-1
 		} else {
 			held, c.fresh = append(held, c.fresh[:chunkSize]), c.fresh[chunkSize:]
 		}

@@ -147,3 +147,6 @@ func (w *Window) Stamp(offset int64, written time.Duration) { w.clock.log.stamp(
 
 // Watermark says that every record first written before that time has been added.
 func (w *Window) Watermark(through time.Duration) { w.clock.log.now = max(w.clock.log.now, through) }
+
+// Pace is the time that budgets and remembered verdicts run on: when the trace that closed last began, counted from the first.
+func (w *Window) Pace() time.Duration { return w.clock.pace }

@@ -197,3 +197,6 @@ func (w *Window) offsetsOf(e *episode, earlier bool, offsets []int64) []int64 {
 	}
 	return offsets
 }
+
+// CloseAll ends every window now, for a replay that has come to the end of its input. Call Advance after it.
+func (w *Window) CloseAll() { w.closeBefore(w.position, new(otlp.Scanner)) }

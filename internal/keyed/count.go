@@ -1,0 +1,43 @@
+package keyed
+
+import (
+	"bytes"
+	"encoding/hex"
+
+	"github.com/tailrace/tailrace/internal/otlp"
+)
+
+// Count counts the records that hold traces, by whether their key keeps a trace in one partition.
+type Count struct{ Keyed, Unkeyed int }
+
+// Add counts one record.
+func (c *Count) Add(key []byte, pieces []otlp.Piece) {
+	for i := range pieces {
+		if id := &pieces[i].ID; !id.IsZero() && !keyedBy(key, id) {
+			c.Unkeyed++
+			return
+		}
+	}
+	c.Keyed += min(len(pieces), 1)
+}
+
+// Scattered reports whether the unkeyed records are more than strays.
+func (c Count) Scattered() bool { return c.Unkeyed > 1 && c.Unkeyed*100 >= c.Keyed }
+
+func keyedBy(key []byte, id *otlp.TraceID) bool {
+	var text [2 * len(id)]byte
+	hex.Encode(text[:], id[:])
+	return bytes.Equal(key, text[:]) || bytes.Equal(key, id[:]) || bytes.EqualFold(key, text[:])
+}
+
+// IDOf returns the trace that a key names, and reports false if it is no trace ID.
+func IDOf(key []byte) (id otlp.TraceID, ok bool) {
+	switch len(key) {
+	case len(id):
+		return otlp.TraceID(key), true
+	case 2 * len(id):
+		_, err := hex.Decode(id[:], key)
+		return id, err == nil
+	}
+	return id, false
+}
