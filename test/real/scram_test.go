@@ -7,13 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/shop"
 	"github.com/tailrace/tailrace/internal/testbed"
 	"github.com/tailrace/tailrace/internal/testbed/servers"
 )
@@ -55,5 +59,40 @@ kafka:
 			}
 			testbed.Check(t, client.CommitUncommittedOffsets(ctx))
 		})
+	}
+}
+
+func TestTheServiceSamplesOverSCRAMAndRegistersWhatItKept(t *testing.T) {
+	broker, redis, backend := sharedKafka(t), startRedis(t), testbed.Backend(t, sandbox.BackendOptions{})
+	topic := newTopic(t, broker, 2)
+	admin := redisAdmin(t, redis, "")
+	const keepErrors = "{decision_wait: 2s, policies: [{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}]}"
+	testbed.Check(t, admin.Set(t.Context(), "sampler:rules", keepErrors, 0).Err())
+	traces := shop.New(shop.Typical(1)).Take(500, time.Now())
+	failed := shop.Failed(traces)
+	testbed.Check(t, testbed.Producer(t, []string{broker.Addr}, topic).Send(t.Context(), traces...))
+
+	sampler := startSampler(t, fmt.Sprintf(`
+kafka:
+  brokers: [%q]
+  topics: [%s]
+  group_id: %[2]s
+  tls: {ca_file: %q}
+  auth: {sasl: {mechanism: SCRAM-SHA-512, username: %s, password: "${env:PASSWORD}"}}
+redis: {url: %q, registry: {enabled: true}}
+backends: [{endpoint: "http://%s"}]
+log: {level: debug}
+`, broker.SecureAddr, topic, broker.CAFile, servers.KafkaUser, redis.URL, backend.Addr), "PASSWORD="+servers.KafkaPassword)
+
+	testbed.Eventually(t, "the failed traces", func() bool { return backend.Has(failed...) })
+	testbed.Check(t, sampler.Stop(10*time.Second))
+	if audit := backend.Audit(failed); !audit.Clean() {
+		t.Error(audit)
+	}
+	if entry := admin.Get(t.Context(), "sampler:kept:"+failed[0].ID.String()).Val(); !strings.Contains(entry, `"policy":"errors"`) {
+		t.Errorf("the registry has %q", entry)
+	}
+	if strings.Contains(sampler.Log(), servers.KafkaPassword) {
+		t.Error("the log shows the password")
 	}
 }
