@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/tailrace/tailrace/internal/deadletter"
@@ -37,7 +36,7 @@ func (p *partition) reread(ctx context.Context, job *window.Job, visit func(*kaf
 		}
 		cursor.Offset = wanted
 		reader := otlp.BorrowReader(p.c.JSON)
-		extent, err := p.c.Log.Read(ctx, cursor, fetchSize(job), func(r *kafka.Record) bool {
+		extent, err := p.c.Log.Read(ctx, cursor, job.FetchSize(), func(r *kafka.Record) bool {
 			job.Pass(r.Offset)
 			if wanted, ok = job.Wanted(); ok && wanted == r.Offset {
 				pieces, err := r.Split(reader)
@@ -61,15 +60,6 @@ func (p *partition) reread(ctx context.Context, job *window.Job, visit func(*kaf
 		job.Pass(cursor.Offset)
 	}
 	return nil
-}
-
-// fetchSize keeps a rescue's few, old records from each costing a full fetch.
-func fetchSize(job *window.Job) int {
-	const nearby, small = 2000, 64 << 10
-	if job.WantsWithin(nearby) < 8 {
-		return small // a larger batch still comes whole
-	}
-	return math.MaxInt
 }
 
 // sendInPieces sends a job of one trace that is larger than the memory reserved for it.

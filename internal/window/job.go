@@ -2,6 +2,7 @@ package window
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -151,11 +152,13 @@ func (j *Job) Wanted() (offset int64, ok bool) {
 	return j.wants[0].offset, true
 }
 
-// WantsWithin counts the wants among the next n offsets, for sizing a fetch.
-func (j *Job) WantsWithin(n int64) int {
-	first, _ := j.Wanted()
-	count, _ := slices.BinarySearchFunc(j.wants, first+n, func(w want, offset int64) int { return cmp.Compare(w.offset, offset) })
-	return count
+// FetchSize is how many bytes to ask for next. It keeps a rescue's few, old records from each costing a full fetch.
+func (j *Job) FetchSize() int {
+	const nearby, many, small = 2000, 8, 64 << 10
+	if len(j.wants) < many || j.wants[many-1].offset >= j.wants[0].offset+nearby {
+		return small // a larger batch still comes whole
+	}
+	return math.MaxInt
 }
 
 // Pass gives up on the wanted records before an offset: Kafka no longer has them.
