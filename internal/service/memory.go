@@ -42,12 +42,14 @@ func divide(limit int) Memory {
 	fetching := min(limit/16, 64*mib)
 	m := Memory{
 		Limit:  limit,
-		Tables: limit/4 + min(limit/16, 16*mib),
 		Export: min(limit/8, 512*mib),
 		Fetch:  kafka.Limits{FetchBytes: 2 * mib, Fetches: fetching / (2 * mib), BatchBytes: min(limit/16, 256*mib)},
 	}
 	garbage := limit / 8 // room for the collector to work in; an oversized batch borrows it
-	m.Cache = max(0, limit-program-m.Tables-m.Export-fetching-garbage)
+	rest := limit - program - m.Export - fetching - garbage
+	// Too little cache costs CPU, and too little for tables costs whole traces, so under a small limit they come first.
+	m.Tables = min(max(limit/4, 112*mib), rest/8*7)
+	m.Cache = rest - m.Tables
 	return m
 }
 

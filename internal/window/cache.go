@@ -1,6 +1,11 @@
 package window
 
-import "sync"
+import (
+	"encoding/binary"
+	"sync"
+
+	"github.com/tailrace/tailrace/internal/otlp"
+)
 
 const chunkSize = 32 << 10
 
@@ -56,48 +61,76 @@ func (c *Cache) takeBack(chunks [][]byte) {
 	c.free = append(c.free, chunks...)
 }
 
-// tape is one window's part of the cache: a byte stream that is written at
-// its tail and given back from its head.
+// tape is one window's part of the cache: a stream of pieces, each behind its
+// length, that is written at its tail and given back from its head.
 type tape struct {
 	cache      *Cache
 	chunks     [][]byte
-	head, tail int64 // stream positions; head is where chunks[0] starts
+	head, tail uint32 // positions, which wrap around; head is where chunks[0] starts
 }
 
-// reserve makes room to write n bytes, if the cache has it.
-func (t *tape) reserve(n int) (ok bool) {
-	short := int(t.tail-t.head) + n - len(t.chunks)*chunkSize
-	if short <= 0 {
+const (
+	lengthSize = 4
+	maxTape    = 3 << 30 // keeps the tail from wrapping onto the head
+)
+
+// put writes a piece at the tail, if the cache has room.
+func (t *tape) put(p *otlp.Piece) (ok bool) {
+	need := lengthSize + p.Size()
+	if short := int(t.tail-t.head) + need - len(t.chunks)*chunkSize; short > 0 {
+		if len(t.chunks)*chunkSize+short > maxTape {
+			return false
+		}
+		if t.chunks, ok = t.cache.lend(t.chunks, (short+chunkSize-1)/chunkSize); !ok {
+			return false
+		}
+	}
+	if room := t.from(t.tail); need <= len(room) {
+		p.AppendTo(binary.LittleEndian.AppendUint32(room[:0], uint32(p.Size())))
+		t.tail += uint32(need)
 		return true
 	}
-	t.chunks, ok = t.cache.lend(t.chunks, (short+chunkSize-1)/chunkSize)
-	return ok
+	encoded := p.Whole()
+	if encoded == nil {
+		encoded = p.AppendTo(make([]byte, 0, p.Size()))
+	}
+	var length [lengthSize]byte
+	t.write(binary.LittleEndian.AppendUint32(length[:0], uint32(len(encoded))))
+	t.write(encoded)
+	return true
 }
 
 // from is the rest of the chunk that holds a position.
-func (t *tape) from(position int64) []byte {
-	n := uint64(position - t.head)
+func (t *tape) from(position uint32) []byte {
+	n := position - t.head
 	return t.chunks[n/chunkSize][n%chunkSize:]
 }
 
 func (t *tape) write(b []byte) {
 	for len(b) > 0 {
 		n := copy(t.from(t.tail), b)
-		b, t.tail = b[n:], t.tail+int64(n)
+		b, t.tail = b[n:], t.tail+uint32(n)
 	}
 }
 
-func (t *tape) appendTo(dst []byte, position int64, size int) []byte {
-	for size > 0 {
-		part := t.from(position)
-		n := min(size, len(part))
-		dst, position, size = append(dst, part[:n]...), position+int64(n), size-n
+func (t *tape) read(dst []byte, position uint32) {
+	for len(dst) > 0 {
+		n := copy(dst, t.from(position))
+		dst, position = dst[n:], position+uint32(n)
 	}
-	return dst
+}
+
+// get copies the piece at a position to the end of dst, and returns what is left before it.
+func (t *tape) get(dst []byte, position uint32) []byte {
+	var length [lengthSize]byte
+	t.read(length[:], position)
+	rest := len(dst) - int(binary.LittleEndian.Uint32(length[:]))
+	t.read(dst[rest:], position+lengthSize)
+	return dst[:rest]
 }
 
 // trim gives back the chunks that lie wholly before a position.
-func (t *tape) trim(position int64) {
+func (t *tape) trim(position uint32) {
 	if n := (position - t.head) / chunkSize; n > 0 {
 		t.cache.takeBack(t.chunks[:n])
 		t.chunks, t.head = t.chunks[n:], t.head+n*chunkSize

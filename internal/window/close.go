@@ -30,7 +30,7 @@ func (w *Window) Advance() {
 	for _, n := range w.prompt {
 		w.close(n, &s)
 	}
-	w.prompt, w.encoded = nil, nil
+	w.prompt, w.request = nil, nil
 	w.reclaim()
 }
 
@@ -61,7 +61,7 @@ func (w *Window) close(n uint32, s *otlp.Scanner) {
 		return
 	}
 	e := w.episodes.at(n)
-	if e.behind {
+	if e.is(behind) {
 		e.state = overdue
 		return
 	}
@@ -72,12 +72,12 @@ func (w *Window) close(n uint32, s *otlp.Scanner) {
 		w.enqueue(Bad, t)
 		return
 	}
-	if e.late {
-		w.verdicts.recall(e.hash, e.id, &w.entry)
+	if e.is(late) {
+		w.verdicts.recall(hashOf(e.id), e.id, &w.entry)
 		switch t.verdict = w.entry.Verdict; {
 		case t.verdict.Sends():
 			w.keep(t)
-		case isFinal(t.verdict) || !e.stale && !w.judge.Reopens(e.id, w.summaries.row(n)):
+		case isFinal(t.verdict) || !e.is(stale) && !w.judge.Reopens(e.id, w.summaries.row(n)):
 			w.drop(t)
 		default:
 			t.rescue = true
@@ -85,26 +85,35 @@ func (w *Window) close(n uint32, s *otlp.Scanner) {
 		}
 		return
 	}
-	if e.stale {
-		if _, cached := w.measure(e); !cached {
-			w.enqueue(Review, t)
-			return
-		}
-		w.refoldFromCache(n, s)
+	if e.is(stale) && (e.is(uncached) || !w.refoldFromCache(n, s)) {
+		w.enqueue(Review, t)
+		return
 	}
 	w.decide(t)
 }
 
-func (w *Window) refoldFromCache(n uint32, s *otlp.Scanner) {
-	// Oldest first, since some policies go by the first value they meet.
-	for _, r := range slices.Backward(slices.Collect(w.refsOf(w.episodes.at(n)))) {
-		w.encoded = w.tape.appendTo(w.encoded[:0], r.position, int(r.size))
-		pieces, err := s.Scan(w.encoded)
-		if err != nil {
-			panic(err) // we scanned it before we cached it
-		}
-		w.judge.Fold(w.summaries.row(n), &pieces[0])
+// refoldFromCache reports false for an episode too large to scan at once.
+func (w *Window) refoldFromCache(n uint32, s *otlp.Scanner) bool {
+	e := w.episodes.at(n)
+	if e.size > MaxCached {
+		return false
 	}
+	w.request = slices.Grow(w.request[:0], int(e.size))[:e.size]
+	pieces, err := s.Scan(w.fromCache(e, w.request))
+	if err != nil {
+		return false
+	}
+	w.judge.Fold(w.summaries.row(n), &pieces[0])
+	return true
+}
+
+// fromCache fills a request of the episode's size with its pieces, oldest first.
+func (w *Window) fromCache(e *episode, request []byte) []byte {
+	rest := request
+	for r := range w.refsOf(e) {
+		rest = w.tape.get(rest, r.position)
+	}
+	return request
 }
 
 // decide judges an episode whose summary covers the whole trace.
@@ -122,14 +131,14 @@ func (w *Window) decide(t task) {
 }
 
 func (w *Window) keep(t task) {
-	size, cached := w.measure(w.episodes.at(t.episode))
-	t.size += size
+	e := w.episodes.at(t.episode)
+	t.size += int(e.size)
 	if t.rescue {
 		w.tally.RescuedTraces++
 		w.tally.Rescued += t.earlierSpans
 		w.held += t.earlierSpans
 	}
-	if !cached || t.rescue {
+	if e.is(uncached) || t.rescue {
 		w.tally.Misses++
 		w.enqueue(Reread, t)
 		return
@@ -149,16 +158,6 @@ func (w *Window) drop(t task) {
 	w.settle(t.episode, t.verdict)
 }
 
-// measure adds up an episode's bytes, and reports whether the cache has them all.
-func (w *Window) measure(e *episode) (size int, cached bool) {
-	cached = true
-	for r := range w.refsOf(e) {
-		size += int(max(r.size, -r.size))
-		cached = cached && r.size > 0
-	}
-	return size, cached
-}
-
 // settle records that nothing more is owed to an episode's spans.
 func (w *Window) settle(n uint32, v policy.Verdict) {
 	e := w.episodes.at(n)
@@ -167,22 +166,22 @@ func (w *Window) settle(n uint32, v policy.Verdict) {
 	if final {
 		w.entry.Offsets = append(w.entry.Offsets[:0], w.refs.at(e.last).offset)
 	} else {
-		w.entry.Offsets = w.offsetsOf(e, e.late, w.entry.Offsets[:0])
+		w.entry.Offsets = w.offsetsOf(e, e.is(late), w.entry.Offsets[:0])
 		w.entry.Offsets = w.entry.Offsets[:min(len(w.entry.Offsets), journal.MaxOffsets)]
 	}
 	w.entry.ID, w.entry.Verdict = e.id, v
 
-	reliedOnAt := w.entry.Offsets[0]
-	if !w.byID.remove(e.hash, n) {
-		next, _ := w.byID.get(e.hash, e.id)
+	hash, reliedOnAt := hashOf(e.id), w.entry.Offsets[0]
+	if !w.byID.remove(hash, n) {
+		next, _ := w.byID.get(hash, e.id)
 		follower := w.episodes.at(next)
-		follower.behind, follower.late = false, true
+		follower.flags = follower.flags&^behind | late
 		reliedOnAt = w.refs.at(follower.first).offset
 		if final || follower.state == overdue {
 			w.prompt = append(w.prompt, next)
 		}
 	}
-	w.verdicts.remember(e.hash, &w.entry, reliedOnAt, w.clock.pace)
+	w.verdicts.remember(hash, &w.entry, reliedOnAt, w.clock.pace)
 }
 
 // offsetsOf appends an episode's offsets, newest first, and on request those that came before it.
@@ -192,7 +191,7 @@ func (w *Window) offsetsOf(e *episode, earlier bool, offsets []int64) []int64 {
 	}
 	if earlier {
 		var past journal.Entry
-		w.verdicts.recall(e.hash, e.id, &past)
+		w.verdicts.recall(hashOf(e.id), e.id, &past)
 		offsets = append(offsets, past.Offsets...)
 	}
 	return offsets

@@ -118,7 +118,7 @@ func (w *Window) Take(l Lane, limit int) *Job {
 func (w *Window) assign(job *Job, t task, gather bool) {
 	e := w.episodes.at(t.episode)
 	trace := Trace{
-		ID: e.id, Verdict: t.verdict, Late: e.late && !t.rescue, Spans: int(e.spans) + t.earlierSpans,
+		ID: e.id, Verdict: t.verdict, Late: e.is(late) && !t.rescue, Spans: int(e.spans) + t.earlierSpans,
 		Offset: w.refs.at(e.first).offset, Born: time.Duration(e.born) * time.Second, task: t,
 	}
 	if job.lane == Review {
@@ -128,13 +128,8 @@ func (w *Window) assign(job *Job, t task, gather bool) {
 	if gather {
 		trace.Request = make([]byte, 0, t.size)
 	}
-	if _, cached := w.measure(e); gather && cached && !t.rescue {
-		trace.Request = trace.Request[:t.size]
-		rest := t.size
-		for r := range w.refsOf(e) {
-			rest -= int(r.size)
-			w.tape.appendTo(trace.Request[:rest], r.position, int(r.size))
-		}
+	if gather && !e.is(uncached) && !t.rescue {
+		trace.Request = w.fromCache(e, trace.Request[:t.size])
 	} else {
 		trace.Lost = trace.Spans // until they are supplied
 		for _, offset := range w.offsetsOf(e, t.rescue, nil) {

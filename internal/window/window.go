@@ -6,6 +6,8 @@
 package window
 
 import (
+	"iter"
+	"math"
 	"time"
 
 	"github.com/tailrace/tailrace/internal/journal"
@@ -64,22 +66,19 @@ type Window struct {
 	held     int // spans
 
 	entry   journal.Entry // scratch
-	encoded []byte        // scratch
+	request []byte        // scratch
 }
 
 // An episode is the records of a trace that are judged or sent together: those
 // within its window, or late ones. It takes no more once it has closed.
 type episode struct {
 	id          otlp.TraceID
-	hash        uint32
 	first, last uint32 // in refs
 	spans       uint32
+	size        uint32 // of its pieces, or the largest number if they are more
 	born        uint32 // the first record's timestamp, in Unix seconds
 	state       state
-	late        bool // verdicts has an entry for the trace
-	behind      bool // an earlier episode is unsettled; they settle in order, as an entry covers all before it
-	stale       bool // the summary was not folded under the present rules
-	rooted      bool
+	flags       flags
 }
 
 type state uint8
@@ -91,11 +90,22 @@ const (
 	settled
 )
 
+type flags uint8
+
+const (
+	late     flags = 1 << iota // verdicts has an entry for the trace
+	behind                     // an earlier episode is unsettled; they settle in order, as an entry covers all before it
+	stale                      // the summary was not folded under the present rules
+	rooted                     // it is in roots
+	uncached                   // the cache lacks some of its pieces
+)
+
+func (e *episode) is(f flags) bool { return e.flags&f != 0 }
+
 // A ref is one record's share of an episode.
 type ref struct {
 	offset   int64
-	position int64  // on the tape: where its bytes are, or would have been
-	size     int32  // negative if not cached
+	position uint32 // on the tape: where its piece is, or would have been
 	previous uint32 // the episode's ref before it
 }
 
@@ -141,19 +151,22 @@ func (w *Window) Add(offset int64, timestamp time.Duration, pieces []otlp.Piece)
 		e.spans += uint32(p.Len)
 		w.held += p.Len
 		w.tally.Read += p.Len
+		e.last = w.refs.push(ref{offset: offset, position: w.tape.tail, previous: e.last})
 		if p.ID.IsZero() {
-			w.link(e, ref{offset: offset, position: w.tape.tail, size: -1})
 			continue
 		}
-		if e.late || e.behind {
+		if e.is(late | behind) {
 			w.tally.Late += p.Len
 		}
-		w.link(e, w.store(offset, p))
-		if !e.stale {
+		e.size = uint32(min(int(e.size)+p.Size(), math.MaxUint32))
+		if !e.is(uncached) && !w.tape.put(p) {
+			e.flags |= uncached
+		}
+		if !e.is(stale) {
 			w.judge.Fold(w.summaries.row(n), p)
 		}
-		if w.rules.RootWait > 0 && !e.rooted && hasRoot(p) {
-			e.rooted = true
+		if w.rules.RootWait > 0 && !e.is(rooted) && hasRoot(p) {
+			e.flags |= rooted
 			w.roots.push(root{offset, n})
 		}
 	}
@@ -169,27 +182,25 @@ func (w *Window) Reject(offset int64, timestamp time.Duration) {
 // for a record that an earlier owner has settled.
 func (w *Window) episodeFor(id otlp.TraceID, offset int64, timestamp time.Duration) (uint32, *episode) {
 	hash := hashOf(id)
-	n, behind := w.byID.get(hash, id)
-	if behind {
+	fresh := episode{id: id, first: w.refs.tail, born: uint32(timestamp / time.Second)}
+	if n, ok := w.byID.get(hash, id); ok {
 		if e := w.episodes.at(n); e.state < closed {
 			return n, e
 		}
-	}
-	late := !behind && w.verdicts.recall(hash, id, &w.entry)
-	if late {
+		fresh.flags = behind
+	} else if w.verdicts.recall(hash, id, &w.entry) {
 		if offset <= w.entry.Offsets[0] {
 			return 0, nil
 		}
+		fresh.flags = late
 		// The old entry's block may be forgotten before this episode is settled.
 		w.verdicts.remember(hash, &w.entry, offset, w.clock.pace)
 	}
-	n = w.episodes.push(episode{
-		id: id, hash: hash, first: w.refs.tail, born: uint32(timestamp / time.Second), late: late, behind: behind,
-	})
+	n := w.episodes.push(fresh)
 	w.summaries.grow()
 	w.byID.set(hash, id, n)
 	w.open++
-	if id.IsZero() || late && isFinal(w.entry.Verdict) {
+	if id.IsZero() || fresh.is(late) && isFinal(w.entry.Verdict) {
 		w.prompt = append(w.prompt, n)
 	}
 	return n, w.episodes.at(n)
@@ -197,31 +208,6 @@ func (w *Window) episodeFor(id otlp.TraceID, offset int64, timestamp time.Durati
 
 // isFinal reports whether late spans follow the verdict, rather than question it.
 func isFinal(v policy.Verdict) bool { return v.Sends() || v.Outcome == policy.Vetoed }
-
-func (w *Window) link(e *episode, r ref) {
-	r.previous = e.last
-	e.last = w.refs.push(r)
-}
-
-// store copies a piece into the cache, if there is room.
-func (w *Window) store(offset int64, p *otlp.Piece) ref {
-	r := ref{offset: offset, position: w.tape.tail, size: int32(p.Size())}
-	switch {
-	case !w.tape.reserve(p.Size()):
-		r.size = -r.size
-	case p.Whole() != nil:
-		w.tape.write(p.Whole())
-	default:
-		// Encode in place, unless the piece runs over the end of the chunk.
-		if room := w.tape.from(w.tape.tail); p.Size() <= len(room) {
-			w.tape.tail += int64(len(p.AppendTo(room[:0])))
-		} else {
-			w.encoded = p.AppendTo(w.encoded[:0])
-			w.tape.write(w.encoded)
-		}
-	}
-	return r
-}
 
 func hasRoot(p *otlp.Piece) bool {
 	for _, span := range p.Spans() {
@@ -233,7 +219,7 @@ func hasRoot(p *otlp.Piece) bool {
 }
 
 // refsOf yields an episode's refs, newest first.
-func (w *Window) refsOf(e *episode) func(func(*ref) bool) {
+func (w *Window) refsOf(e *episode) iter.Seq[*ref] {
 	return func(yield func(*ref) bool) {
 		for n := e.last; ; {
 			r := w.refs.at(n)
@@ -253,7 +239,7 @@ func (w *Window) SetRules(rules *policy.Rules, partitions int) {
 		w.summaries = fifo[uint64]{width: rules.Width(), head: w.episodes.head, tail: w.episodes.head}
 		for n := w.episodes.head; n != w.episodes.tail; n++ {
 			w.summaries.grow()
-			w.episodes.at(n).stale = true
+			w.episodes.at(n).flags |= stale
 		}
 	}
 	w.rules, w.judge = rules, rules.NewJudge(partitions, w.judge)
