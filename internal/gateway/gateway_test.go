@@ -381,15 +381,13 @@ func TestTLSAndBearerToken(t *testing.T) {
 
 func TestAStalledKafkaMeansOverloadAndNoEarlyAnswer(t *testing.T) {
 	t.Parallel()
-	f := start(t)
+	// Small, so that even a busy machine is done long before the gateway gives up on Kafka.
+	traces, request := traffic(1, 5, 4000)
+	f := start(t, func(g *api.Gateway) { g.MaxRequestBytes = len(request) * 3 / 2 }) // which is the budget too
 	resume := f.stall()
-	traces, request := traffic(1, 20, 5000)
-	if len(request) < maxRequest/2 {
-		t.Fatalf("%d bytes do not fill half the budget", len(request))
-	}
 	first := make(chan result, 1)
 	go func() { first <- overGRPC()(f, request) }()
-	testbed.Eventually(t, "the first request", func() bool { return f.producer.claimed.Load() > 0 })
+	testbed.Eventually(t, "the first request", func() bool { return f.producer.claimed.Load() > 0 && len(f.door.inside) == 0 })
 	f.want(request, overloaded, "waiting for Kafka")
 
 	go f.stop()
