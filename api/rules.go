@@ -89,6 +89,9 @@ func DecodeRules(document *Node) (*Rules, error) {
 	own := *body
 	own.Fields = slices.DeleteFunc(slices.Clone(body.Fields), func(f Field) bool { return strings.HasPrefix(f.Key, "x-") })
 
+	if err := new(policyCounter).count(&own); err != nil {
+		return nil, err
+	}
 	r := new(Rules)
 	r.SetDefaults()
 	if r.Lines, err = Decode(&own, r); err != nil {

@@ -26,10 +26,29 @@ const (
 	CeilingName   = "max_spans_per_second"
 )
 
+// policyCounter applies maxPolicies before decoding, which takes kilobytes for each policy.
+type policyCounter int
+
+func (c *policyCounter) count(n *Node) error {
+	for _, f := range n.Fields {
+		if f.Key == "policies" || strings.HasSuffix(f.Key, "_sub_policy") {
+			if *c += policyCounter(max(len(f.Value.Items), 1)); *c > maxPolicies {
+				return errorAt(f.Line, "more than the limit of %d policies, sub-policies included", maxPolicies)
+			}
+		}
+		for _, child := range append([]*Node{f.Value}, f.Value.Items...) {
+			if err := c.count(child); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 type rulesValidator struct {
 	*Rules
-	errs                     []error
-	policies, grouped, depth int
+	errs           []error
+	grouped, depth int
 }
 
 // require reports a fault at a part unless ok.
@@ -62,16 +81,14 @@ func (r *Rules) validate() error {
 }
 
 func (v *rulesValidator) policy(p *Policy) {
-	v.policies++
 	v.depth++
 	defer func() { v.depth-- }()
-	v.require(v.policies != maxPolicies+1, p, "more than the limit of %d policies, sub-policies included", maxPolicies)
 	v.require(v.depth <= maxPolicyDepth, p, "policies are nested deeper than the limit of %d", maxPolicyDepth)
-	if v.policies > maxPolicies || v.depth > maxPolicyDepth {
+	if v.depth > maxPolicyDepth {
 		return
 	}
 	v.require(len(p.Name) <= maxPolicyName && !strings.ContainsFunc(p.Name, unicode.IsControl), &p.Name,
-		"a name is one line of at most %d bytes", maxPolicyName)
+		"a name has at most %d bytes, and no line breaks, tabs or other control characters", maxPolicyName)
 
 	switch p.Type {
 	case "always_sample":

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"hash/maphash"
+
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/otlp"
 )
@@ -91,6 +93,30 @@ func (a *attributeTests) fold(s Summary, attributes otlp.Attributes, from source
 		if k := a.byKey[string(key)]; k != nil && scratch.seenIn[k.index] != scratch.walk {
 			scratch.seenIn[k.index] = scratch.walk
 			k.fold(s, value.Read(), from, scratch)
+		}
+	}
+}
+
+// resourceSlots is how many resources a judge remembers. A keyed record repeats
+// its resource for every few spans, and hashing that costs less than walking it.
+const resourceSlots = 128
+
+// foldResource is fold for the resource of a span.
+func (a *attributeTests) foldResource(s Summary, scope *otlp.Scope, root bool, scratch *scratch) {
+	// A slot is the summary of a resource alone, with the resource's hash in place of the first word.
+	hash := maphash.Bytes(scratch.seed, scope.Resource.Header)
+	slot := scratch.resources[int(hash%resourceSlots)*len(s):][:len(s)]
+	if slot[0] != hash {
+		clear(slot)
+		slot[0] = hash
+		a.fold(slot, scope.ResourceAttributes(), source{resource: true}, scratch)
+	}
+	for i, bits := range a.bits {
+		s[i] |= slot[i] & bits
+	}
+	for _, word := range a.words {
+		if slot[word] != 0 {
+			s.offerKey(word, slot[word], source{resource: true, root: root})
 		}
 	}
 }

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"hash/maphash"
+
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy/condition"
 )
@@ -18,15 +20,20 @@ type spanTest func(s Summary, scope *otlp.Scope, span *otlp.Span, scratch *scrat
 
 // scratch is the memory that one judge's span tests reuse.
 type scratch struct {
-	walk     uint64   // counts attribute lists
-	seenIn   []uint64 // by key: the last walk that met it
-	patterns patternCache
-	sampling samplingCache
-	site     condition.Site
+	walk      uint64   // counts attribute lists
+	seenIn    []uint64 // by key: the last walk that met it
+	seed      maphash.Seed
+	resources Summary // resourceSlots summaries
+	patterns  patternCache
+	sampling  samplingCache
+	site      condition.Site
 }
 
-func (t *spanTests) newScratch() scratch {
-	return scratch{seenIn: make([]uint64, len(t.attributes.byKey))}
+func (t *spanTests) newScratch(width int) scratch {
+	if len(t.attributes.byKey) == 0 {
+		return scratch{}
+	}
+	return scratch{seenIn: make([]uint64, len(t.attributes.byKey)), seed: maphash.MakeSeed(), resources: make(Summary, resourceSlots*width)}
 }
 
 // Fold adds a piece's spans to its trace's summary.
@@ -55,7 +62,7 @@ func (t *spanTests) fold(s Summary, scope *otlp.Scope, span *otlp.Span, newResou
 	}
 	if t.attributes.pending(s, span.Root) {
 		if newResource || span.Root && len(t.attributes.words) > 0 {
-			t.attributes.fold(s, scope.ResourceAttributes(), source{resource: true, root: span.Root}, scratch)
+			t.attributes.foldResource(s, scope, span.Root, scratch)
 		}
 		t.attributes.fold(s, span.Attributes(), source{root: span.Root}, scratch)
 	}

@@ -22,7 +22,7 @@ type Judge struct {
 // It takes over from previous, if that is not nil, what unchanged policies have
 // spent and learnt; previous must then decide no more.
 func (r *Rules) NewJudge(partitions int, previous *Judge) *Judge {
-	j := &Judge{rules: r, partitions: max(partitions, 1), states: make([]state, len(r.states)), scratch: r.tests.newScratch()}
+	j := &Judge{rules: r, partitions: max(partitions, 1), states: make([]state, len(r.states)), scratch: r.tests.newScratch(r.Width())}
 	inherited := map[string]state{}
 	if previous != nil && previous.partitions == j.partitions {
 		for i, spec := range previous.rules.states {

@@ -1,13 +1,16 @@
 package policy_test
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
+	"strconv"
 	"testing"
 	"time"
 
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
+	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy"
 )
 
@@ -256,6 +259,39 @@ func TestSameSummary(t *testing.T) {
 	} {
 		if got := load(t, document).SameSummary(old); got != want {
 			t.Errorf("got %t for %s", got, document)
+		}
+	}
+}
+
+func TestAResourceCountsEachTimeItIsSeen(t *testing.T) {
+	rules := load(t, only(of("string_attribute", "key: pod, values: ['7']")))
+	judge := rules.NewJudge(1, nil)
+	for i := range 2000 { // more pods than a judge remembers
+		pod := i % 500
+		pieces, _ := new(otlp.Scanner).Scan(request(t, span{resource: []any{"pod", strconv.Itoa(pod)}}))
+		for range 2 {
+			s := make(policy.Summary, rules.Width())
+			judge.Fold(s, &pieces[0])
+			if kept := judge.Decide(someID, s, 0).Sends(); kept != (pod == 7) {
+				t.Fatalf("pod %d: kept = %t", pod, kept)
+			}
+		}
+	}
+}
+
+func TestMoreTestsThanFitInAWord(t *testing.T) {
+	policies := []string{of("rare", "traces: 1, keys: [k]")}
+	for i := range 150 {
+		policies = append(policies, fmt.Sprintf("{name: p%d, type: numeric_attribute, numeric_attribute: {key: n, min_value: %[1]d, max_value: %[1]d}}", i))
+	}
+	rules := load(t, only(append(policies, of("bytes_limiting", "bytes_per_second: 0"))...))
+	judge := rules.NewJudge(1, nil)
+	judge.Decide(someID, summarize(t, rules, span{}), 0) // rare has had its trace
+	for i := range 150 {
+		for _, s := range []span{{attrs: []any{"n", i}}, {resource: []any{"n", i}}} {
+			if got := judge.Decide(someID, summarize(t, rules, s), 0).Policy; got != fmt.Sprint("p", i) {
+				t.Errorf("n = %d was kept by %q", i, got)
+			}
 		}
 	}
 }

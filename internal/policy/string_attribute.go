@@ -39,24 +39,30 @@ func (c *compiler) patterns(sources []string) []*regexp.Regexp {
 		if c.programs > maxInstructions {
 			break
 		}
-		pattern, err := regexp.Compile(source)
+		parsed, err := syntax.Parse(source, syntax.Perl)
 		if err != nil {
 			c.failf(&sources[i], "%.200v; patterns are RE2, where .* stands for any text and \\ makes a sign literal", err)
 			continue
 		}
-		if c.programs += instructions(source); c.programs > maxInstructions {
+		if c.programs += instructions(parsed); c.programs > maxInstructions {
 			c.failf(&sources[i], "the patterns together pass the limit of %d instructions; match long lists exactly instead", maxInstructions)
+			break
 		}
-		patterns = append(patterns, pattern)
+		patterns = append(patterns, regexp.MustCompile(source)) // what parses compiles
 	}
 	return patterns
 }
 
-// instructions measures a valid pattern.
-func instructions(source string) int {
-	parsed, _ := syntax.Parse(source, syntax.Perl)
-	program, _ := syntax.Compile(parsed.Simplify())
-	return len(program.Inst)
+// instructions estimates the size of a pattern without compiling it.
+func instructions(re *syntax.Regexp) int {
+	n := 1
+	if re.Op == syntax.OpLiteral {
+		n += len(re.Rune)
+	}
+	for _, sub := range re.Sub {
+		n += instructions(sub) * max(1, re.Min, re.Max)
+	}
+	return n
 }
 
 func (k *keyTests) foldString(s Summary, value []byte, from source, cache *patternCache) {

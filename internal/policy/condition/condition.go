@@ -42,7 +42,7 @@ type Condition struct{ compiled *ottl.Condition[*Site] }
 // Limits on one condition.
 const (
 	MaxBytes   = 16 << 10
-	maxNesting = 8 // the parser's time multiplies with each level
+	maxNesting = 8 // the parser backtracks, so the time to refuse a wrong condition multiplies with each level
 )
 
 // Compile parses a condition.
