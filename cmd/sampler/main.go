@@ -34,6 +34,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(
 		rulesCommand(),
 		runCommand(),
+		demoCommand(),
 		gatewayCommand(),
 		versionCommand(),
 	)

@@ -122,6 +122,13 @@ func (l *Ledger) Forget(id otlp.TraceID) {
 	delete(l.traces, id)
 }
 
+// Retain forgets every trace but those that keep chooses.
+func (l *Ledger) Retain(keep func(otlp.TraceID) bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	maps.DeleteFunc(l.traces, func(id otlp.TraceID, _ *entry) bool { return !keep(id) })
+}
+
 // Audit is the difference between what should have arrived and what did. The
 // zero value means none.
 type Audit struct {

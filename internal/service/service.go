@@ -20,6 +20,7 @@ import (
 	"github.com/tailrace/tailrace/internal/kafka"
 	"github.com/tailrace/tailrace/internal/registry"
 	"github.com/tailrace/tailrace/internal/rules"
+	"github.com/tailrace/tailrace/internal/status"
 	"github.com/tailrace/tailrace/internal/web"
 	"github.com/tailrace/tailrace/internal/window"
 )
@@ -28,6 +29,7 @@ import (
 type Service struct {
 	Metrics *prometheus.Registry
 	Web     *web.Server
+	Replica status.Replica
 
 	cfg            api.Config
 	memory         Memory
@@ -100,6 +102,7 @@ func (s *Service) build() (err error) {
 		Joined: func() { s.joined.Store(true) }, Sent: s.registry.Record,
 		Metrics: consume.NewMetrics(s.Metrics, cache), Logger: s.logger,
 	}
+	s.Replica = status.Replica{Started: time.Now(), Metrics: s.Metrics, Rules: s.rules.Status, Ready: s.ready}
 	s.Web, err = web.Listen(s.cfg.HTTP, s.Metrics, s.ready)
 	return err
 }
@@ -121,6 +124,9 @@ func (s *Service) close() {
 		closer()
 	}
 }
+
+// Rules is where the replica gets its rules.
+func (s *Service) Rules() *rules.Source { return s.rules }
 
 // ready stays true through outages, which taking the pod out of service would not help.
 func (s *Service) ready() error {

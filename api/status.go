@@ -1,0 +1,88 @@
+package api
+
+import "time"
+
+// ReplicaStatus is one replica at one moment, as /api/status gives it. Counts run from the replica's start.
+type ReplicaStatus struct {
+	Time    time.Time `json:"time"`
+	Started time.Time `json:"started"`
+	Version string    `json:"version"`
+	// Waiting says what the replica needs before it is ready. It is empty once it is.
+	Waiting        string `json:"waiting,omitempty"`
+	KafkaUp        bool   `json:"kafka_up"`
+	ExportBlocked  bool   `json:"export_blocked"`
+	Repartitioning bool   `json:"repartitioning"`
+
+	Spans SpanCounts `json:"spans"`
+	// Verdicts has only the policies in force: one that is removed takes its count with it.
+	Verdicts   []VerdictCount    `json:"verdicts"`
+	Exceptions map[string]int64  `json:"exceptions"`
+	Partitions []PartitionStatus `json:"partitions"`
+	Backends   []BackendStatus   `json:"backends"`
+	Memory     MemoryStatus      `json:"memory"`
+	// Rules lacks the document, which may be large; /api/rules has it.
+	Rules RulesStatus `json:"rules"`
+}
+
+// SpanCounts says what became of the spans read.
+type SpanCounts struct {
+	Read         int64 `json:"read"`
+	Held         int64 `json:"held"`
+	Sent         int64 `json:"sent"`
+	Dropped      int64 `json:"dropped"`
+	DeadLettered int64 `json:"dead_lettered"`
+	Lost         int64 `json:"lost"`
+}
+
+// VerdictCount is the number of traces that one policy gave one outcome.
+type VerdictCount struct {
+	Policy  string `json:"policy"`  // empty if none matched
+	Outcome string `json:"outcome"` // kept, vetoed or unmatched
+	Traces  int64  `json:"traces"`
+}
+
+// PartitionState says how well a partition is being read.
+type PartitionState string
+
+// The states of a partition.
+const (
+	PartitionCurrent PartitionState = "current"
+	PartitionBehind  PartitionState = "behind"
+	PartitionPaused  PartitionState = "paused" // for want of memory
+)
+
+// PartitionStatus describes a partition that the replica owns.
+type PartitionStatus struct {
+	Topic         string         `json:"topic"`
+	Partition     int            `json:"partition"`
+	State         PartitionState `json:"state"`
+	Unread        int64          `json:"unread_records"`
+	UnreadSeconds float64        `json:"unread_seconds"`
+	Uncommitted   int64          `json:"uncommitted_records"`
+	Committed     int64          `json:"committed_offset"`
+	OpenTraces    int64          `json:"open_traces"`
+}
+
+// BackendStatus describes delivery to one backend.
+type BackendStatus struct {
+	Name        string `json:"name"`
+	Spans       int64  `json:"acknowledged_spans"`
+	QueuedBytes int64  `json:"queued_bytes"`
+	// Answers counts attempts by gRPC code, and leaves out the codes never seen.
+	Answers map[string]int64 `json:"answers"`
+}
+
+// MemoryStatus is in bytes.
+type MemoryStatus struct {
+	Limit int64 `json:"limit"`
+	// Resident is absent on systems that do not tell.
+	Resident *int64      `json:"resident,omitempty"`
+	Uses     []MemoryUse `json:"uses"`
+}
+
+// MemoryUse is one share of the limit.
+type MemoryUse struct {
+	Use    string `json:"use"`
+	Bytes  int64  `json:"bytes"`
+	Budget int64  `json:"budget"`
+}

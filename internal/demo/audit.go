@@ -1,0 +1,105 @@
+package demo
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/otlp"
+	"github.com/tailrace/tailrace/internal/policy"
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/shop"
+)
+
+// rulesLinger is how long after a change a verdict may still use the old rules.
+const rulesLinger = 2 * time.Second
+
+// audit holds the sampler to its word: by the time an error trace is committed, the backend has all of it.
+type audit struct {
+	ledger  *sandbox.Ledger
+	waiting map[otlp.TraceID]written // error traces that are not yet committed
+	reigns  []reign                  // oldest first
+
+	whole, excused, missing int
+	example                 otlp.TraceID // of the missing
+}
+
+// written is a trace in Kafka.
+type written struct {
+	shop.Trace
+	last *kgo.Record
+}
+
+// reign is a set of rules, from when it was first seen.
+type reign struct {
+	rules *policy.Rules
+	since time.Time
+	users bool // not the demo's own, which must keep every error whatever they say of themselves
+}
+
+func newAudit(ledger *sandbox.Ledger) *audit {
+	return &audit{ledger: ledger, waiting: map[otlp.TraceID]written{}}
+}
+
+// observe notes the rules in force.
+func (a *audit) observe(rules *policy.Rules, now time.Time) {
+	if n := len(a.reigns); n == 0 || a.reigns[n-1].rules != rules {
+		a.reigns = append(a.reigns, reign{rules: rules, since: now, users: n > 0})
+	}
+}
+
+// expect watches a trace if it failed. Last is the last of its records.
+func (a *audit) expect(trace shop.Trace, last *kgo.Record) {
+	if trace.Failed {
+		a.waiting[trace.ID] = written{trace, last}
+	}
+}
+
+// check judges the traces that are committed, and forgets all it no longer needs.
+// It returns how long the oldest of the others has waited.
+func (a *audit) check(committed func(*kgo.Record) bool, now time.Time) (waited time.Duration) {
+	for id, w := range a.waiting {
+		switch {
+		case !committed(w.last):
+			waited = max(waited, now.Sub(w.last.Timestamp))
+			continue
+		case a.ledger.Has(w.Trace):
+			a.whole++
+		case slices.ContainsFunc(a.reignsSince(w.last.Timestamp), w.excusedBy):
+			a.excused++
+		default:
+			a.missing++
+			a.example = id
+		}
+		delete(a.waiting, id)
+	}
+	a.reigns = a.reignsSince(now.Add(-waited))
+	a.ledger.Retain(func(id otlp.TraceID) bool { return a.waiting[id].last != nil })
+	return waited
+}
+
+// reignsSince returns the rules that can have judged a trace written at the given time.
+func (a *audit) reignsSince(t time.Time) []reign {
+	reigns := a.reigns
+	for len(reigns) > 1 && reigns[1].since.Add(rulesLinger).Before(t) {
+		reigns = reigns[1:]
+	}
+	return reigns
+}
+
+// excusedBy reports whether the user has set rules that are not certain to keep the trace.
+func (w written) excusedBy(r reign) bool {
+	if !r.users {
+		return false
+	}
+	kept := false
+	for _, vote := range r.rules.Explain(w.ID, shop.Encode(w.Fragments...)) {
+		if vote.Stance == policy.Drops || vote.Stance == policy.HasError || vote.Stance == policy.Depends && vote.Type == "drop" {
+			return true
+		}
+		kept = kept || vote.Stance == policy.Keeps
+	}
+	return !kept || slices.Contains(r.rules.Names(), api.CeilingName)
+}

@@ -1,0 +1,178 @@
+// Package demo runs the real service with nothing else installed: among the
+// stand-ins of package sandbox, on the traffic of package shop.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math"
+	"math/rand/v2"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/shop"
+)
+
+// Options say how to run the demo.
+type Options struct {
+	Duration *time.Duration // of the traffic; nil runs until the context ends
+	Backend  string         // the user's own, which gets what the embedded one gets
+	Ports    Ports
+	Program  string // this program's path, for the commands that the demo suggests
+	Version  string
+}
+
+// Ports are the addresses to try first. One that is taken gives way to a free one.
+type Ports struct{ Status, GRPC, HTTP string }
+
+// UsualPorts are where a browser and an OpenTelemetry SDK would look.
+var UsualPorts = Ports{Status: "127.0.0.1:8888", GRPC: "127.0.0.1:4317", HTTP: "127.0.0.1:4318"}
+
+const (
+	beat        = 100 * time.Millisecond
+	reportEvery = 2 * time.Second
+	// At the end the demo waits out a window of up to longestWindow, and then grace more.
+	longestWindow, grace = 30 * time.Second, 30 * time.Second
+)
+
+// Run narrates the demo to out. It fails if an error trace goes missing.
+func Run(ctx context.Context, o Options, out io.Writer, log *slog.Logger) error {
+	if o.Duration != nil && *o.Duration <= 0 {
+		return errors.New("--duration must be more than 0s; leave it out to run until interrupted")
+	}
+	s := new(stage)
+	defer s.close()
+	if err := s.set(ctx, o, log); err != nil {
+		return unlessInterrupted(ctx, err)
+	}
+	return s.play(ctx, o, out)
+}
+
+func unlessInterrupted(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // being told to stop is no failure
+	}
+	return err
+}
+
+func (s *stage) play(ctx context.Context, o Options, out io.Writer) error {
+	d := &show{
+		stage: s, shop: shop.New(shop.Typical(rand.Uint64())), // a user's backend may still have an earlier run's IDs
+		audit: newAudit(s.backend.Ledger), narrator: newNarrator(out), newest: map[int32]*kgo.Record{},
+	}
+	d.narrator.welcome(s, o)
+	playing, stop := context.WithCancel(ctx)
+	defer stop()
+	parts, playing := errgroup.WithContext(playing)
+	parts.Go(func() error { return s.sampler.Run(playing) })
+	parts.Go(func() error { return s.gateway.Run(playing) })
+	parts.Go(func() error {
+		defer stop()
+		return unlessInterrupted(playing, d.run(playing, o.Duration))
+	})
+	err := parts.Wait()
+	d.narrator.summarise(d.audit)
+	if a := d.audit; a.missing > 0 {
+		err = errors.Join(err, fmt.Errorf("%d error traces were committed without reaching the backend whole, such as %s", a.missing, a.example))
+	}
+	return err
+}
+
+// show is the running demo. One goroutine owns it.
+type show struct {
+	*stage
+	shop     *shop.Generator
+	audit    *audit
+	narrator *narrator
+
+	started, reported time.Time
+	newest            map[int32]*kgo.Record // the shop's last record in each partition, until it is committed
+	stalled           bool                  // commits are so far behind that retention would catch up with them
+}
+
+func (d *show) run(ctx context.Context, duration *time.Duration) error {
+	if err := d.sampler.Rules().Wait(ctx); err != nil {
+		return err
+	}
+	d.started, d.reported = time.Now(), time.Now()
+	for beats := time.Tick(beat); ; {
+		rules, elapsed := d.sampler.Rules().Current(), time.Since(d.started)
+		d.audit.observe(rules, time.Now())
+		over := duration != nil && elapsed >= *duration
+		if !over && !d.stalled {
+			if err := d.trade(ctx, elapsed); err != nil {
+				return err
+			}
+		}
+		if err := d.review(ctx); err != nil {
+			return err
+		}
+		switch {
+		case !over:
+		case len(d.newest) == 0, rules.DecisionWait > longestWindow:
+			return d.report()
+		case elapsed > *duration+rules.DecisionWait+grace:
+			return fmt.Errorf("%v after the last window closed, some traces are still not acknowledged and committed", grace)
+		}
+		select {
+		case <-beats:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// trade writes one beat's traffic, which swells and ebbs around 100 traces a second.
+func (d *show) trade(ctx context.Context, elapsed time.Duration) error {
+	n := int(9 + 3*math.Sin(elapsed.Seconds()/7) + 3*rand.Float64())
+	var records []*kgo.Record
+	for _, trace := range d.shop.Take(n, time.Now()) {
+		records = append(records, sandbox.Keyed(trace.Fragments...)...)
+		d.audit.expect(trace, records[len(records)-1])
+	}
+	if err := d.producer.SendRecords(ctx, records...); err != nil {
+		return err
+	}
+	for _, record := range records {
+		d.newest[record.Partition] = record
+	}
+	return nil
+}
+
+// review takes the commits from the broker and the arrivals from the backend, not from the sampler's own account.
+func (d *show) review(ctx context.Context) error {
+	commits, _ := kadm.NewClient(d.producer.Client).FetchOffsets(ctx, d.cfg.Kafka.GroupID) // the group is unknown at first
+	committed := func(r *kgo.Record) bool {
+		commit, ok := commits.Lookup(r.Topic, r.Partition)
+		return ok && commit.At > r.Offset
+	}
+	for partition, record := range d.newest {
+		if committed(record) {
+			delete(d.newest, partition)
+		}
+	}
+	d.stalled = d.audit.check(committed, time.Now()) > retention/2
+	if time.Since(d.reported) < reportEvery {
+		return nil
+	}
+	d.reported = d.reported.Add(time.Since(d.reported).Truncate(reportEvery))
+	if !d.stalled {
+		d.broker.ApplyRetention()
+	}
+	return d.report()
+}
+
+func (d *show) report() error {
+	status, err := d.sampler.Replica.Status()
+	if err == nil {
+		d.narrator.progress(time.Since(d.started), status, d.stalled)
+	}
+	return err
+}

@@ -1,0 +1,95 @@
+package demo
+
+import (
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/policy"
+)
+
+// narrator writes all that the demo says.
+type narrator struct {
+	out          io.Writer
+	last         api.ReplicaStatus
+	judged, kept int64 // traces, including those of policies that have since been removed
+}
+
+func newNarrator(out io.Writer) *narrator { return &narrator{out: out} }
+
+func (n *narrator) welcome(s *stage, o Options) {
+	fmt.Fprintf(n.out, `Tailrace is sampling an imaginary shop. Kafka, Redis and a backend run inside this process.
+
+  Status page      http://%s/
+  Your own traces  OTLP/gRPC %s, OTLP/HTTP http://%s
+`, s.sampler.Web.Addr(), s.gateway.GRPCAddr(), s.gateway.HTTPAddr())
+	for _, own := range s.cfg.Backends[1:] {
+		fmt.Fprintf(n.out, "  Kept traces      also go to %s\n", own.Endpoint)
+	}
+	fmt.Fprintf(n.out, `
+Change the rules live, from another terminal:
+
+  %s rules push %s --config %s
+
+The other commands take the same --config. Ctrl-C ends the demo.
+
+`, shellWord(o.Program), shellWord(s.path(otherRulesFile)), shellWord(s.path(configFile)))
+	fmt.Fprintf(n.out, progressLine, "time", "traces in", "spans acked", "records committed", "traces kept, by policy")
+}
+
+const progressLine = "%8v  %9v  %11v  %17v  %s\n"
+
+func (n *narrator) progress(elapsed time.Duration, now api.ReplicaStatus, stalled bool) {
+	if before := n.last.Rules.Version; before != "" && before != now.Rules.Version {
+		fmt.Fprintf(n.out, "New rules are in force: version %s.\n", now.Rules.Version)
+	}
+	counted := map[[2]string]int64{}
+	for _, v := range n.last.Verdicts {
+		counted[[2]string{v.Policy, v.Outcome}] = v.Traces
+	}
+	var policies []string
+	for _, v := range now.Verdicts {
+		more := max(0, v.Traces-counted[[2]string{v.Policy, v.Outcome}])
+		n.judged += more
+		if v.Outcome == policy.Kept.String() {
+			n.kept += more
+			policies = append(policies, fmt.Sprintf("%s %d", v.Policy, v.Traces))
+		}
+	}
+	var open, committed int64
+	for _, p := range now.Partitions {
+		open += p.OpenTraces
+		committed += p.Committed
+	}
+	n.last = now
+	kept := fmt.Sprintf("%d: %s", n.kept, strings.Join(policies, ", "))
+	if stalled {
+		kept += " (the shop is closed until commits catch up)"
+	}
+	fmt.Fprintf(n.out, progressLine, elapsed.Round(time.Second), n.judged+open, now.Spans.Sent, committed, kept)
+}
+
+func (n *narrator) summarise(a *audit) {
+	fmt.Fprintf(n.out, "\nKept %d of the %d traces judged (%.1f%%).\n", n.kept, n.judged, 100*float64(n.kept)/float64(max(n.judged, 1)))
+	fmt.Fprintf(n.out, "Error traces: %d whole at the backend, %d missing", a.whole, a.missing)
+	if a.excused > 0 {
+		fmt.Fprintf(n.out, ", %d dropped by your rules", a.excused)
+	}
+	if len(a.waiting) > 0 {
+		fmt.Fprintf(n.out, ", %d not yet committed", len(a.waiting))
+	}
+	fmt.Fprintln(n.out, ".")
+}
+
+var plainWord = regexp.MustCompile(`^[\w./-]+$`)
+
+// shellWord quotes a path for a POSIX shell, if it needs that.
+func shellWord(path string) string {
+	if plainWord.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}

@@ -1,0 +1,193 @@
+package demo
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/export"
+	"github.com/tailrace/tailrace/internal/gateway"
+	"github.com/tailrace/tailrace/internal/rules"
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/service"
+)
+
+const (
+	topic      = "otlp_spans"
+	partitions = 4
+	// retention is how far back the tools can look, and what bounds the broker's memory.
+	retention = 10 * time.Minute
+
+	configFile, firstRulesFile, otherRulesFile = "sampler.yaml", "rules.yaml", "checkouts.yaml"
+)
+
+//go:embed rules.yaml checkouts.yaml
+var samples embed.FS
+
+// stage is the sampler and all that surrounds it.
+type stage struct {
+	dir      string // holds the config and the sample rules
+	cfg      api.Config
+	broker   *sandbox.Broker
+	backend  *sandbox.Backend
+	producer *sandbox.Producer
+	gateway  *gateway.Gateway
+	sampler  *service.Service
+	closers  []func()
+}
+
+// set starts the stand-ins and binds every port. Call close even if it fails.
+func (s *stage) set(ctx context.Context, o Options, log *slog.Logger) (err error) {
+	if s.dir, err = os.MkdirTemp("", "tailrace-demo-"); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, func() { os.RemoveAll(s.dir) })
+	if s.broker, err = sandbox.StartBroker(topic, partitions, kfake.BrokerConfigs(map[string]string{
+		"log.retention.ms":  strconv.FormatInt(retention.Milliseconds(), 10),
+		"log.segment.bytes": "262144", // only whole segments are freed
+	})); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.broker.Close)
+	redis, err := sandbox.StartRedis()
+	if err != nil {
+		return err
+	}
+	s.closers = append(s.closers, redis.Close)
+	if s.backend, err = sandbox.StartBackend(sandbox.BackendOptions{}); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.backend.Close)
+	if s.producer, err = sandbox.NewProducer(s.broker.ListenAddrs(), topic, kgo.ProducerBatchCompression(kgo.ZstdCompression())); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, s.producer.Close)
+
+	if err := s.configure(ctx, redis.URL, o.Backend); err != nil {
+		return err
+	}
+	if err := s.pushFirstRules(ctx, log); err != nil {
+		return err
+	}
+	return s.listen(o, log)
+}
+
+func (s *stage) close() {
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
+	}
+}
+
+func (s *stage) path(name string) string { return filepath.Join(s.dir, name) }
+
+const config = `# The demo's config, for the other commands. It is deleted when the demo ends.
+kafka:
+  brokers: [%q]
+  topics: [%s]
+redis:
+  url: %s
+http:
+  listen: 127.0.0.1:0
+gateway:
+  grpc: {endpoint: "127.0.0.1:0"}
+  http: {endpoint: "127.0.0.1:0"}
+memory_limit_mib: 512
+span_metrics:
+  enabled: true
+backends:
+  - name: embedded
+    endpoint: http://%s
+`
+
+// configure writes the files, and loads the config as the other commands will.
+func (s *stage) configure(ctx context.Context, redisURL, ownBackend string) (err error) {
+	text := fmt.Sprintf(config, s.broker.ListenAddrs()[0], topic, redisURL, s.backend.Addr)
+	if ownBackend != "" {
+		text += fmt.Sprintf("  - endpoint: %q\n", plainIfLocal(ownBackend))
+	}
+	if err := errors.Join(os.CopyFS(s.dir, samples), os.WriteFile(s.path(configFile), []byte(text), 0o600)); err != nil {
+		return err
+	}
+	s.cfg, err = api.LoadConfig(s.path(configFile))
+	if fault, ok := errors.AsType[*api.DocumentError](err); ok && ownBackend != "" {
+		return fmt.Errorf("--backend: %s", fault.Cause)
+	} else if err != nil {
+		return err
+	}
+	for _, own := range s.cfg.Backends[1:] {
+		if err := export.Probe(ctx, own); err != nil {
+			return fmt.Errorf("--backend %s: %w", own.Endpoint, err)
+		}
+	}
+	return nil
+}
+
+// plainIfLocal turns TLS off for a bare loopback address, where a Jaeger or a Tempo has none.
+func plainIfLocal(endpoint string) string {
+	host, _, _ := net.SplitHostPort(endpoint) // loading the config reports a bad one
+	if strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback() {
+		return "http://" + endpoint
+	}
+	return endpoint
+}
+
+func (s *stage) pushFirstRules(ctx context.Context, log *slog.Logger) error {
+	document, err := fs.ReadFile(samples, firstRulesFile)
+	if err != nil {
+		return err
+	}
+	store, err := rules.OpenStore(s.cfg, log)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	_, err = store.Push(ctx, string(document), rules.Edit{Author: "demo", Note: "the starting rules"})
+	return err
+}
+
+func (s *stage) listen(o Options, log *slog.Logger) error {
+	memory := service.PlanMemory(s.cfg) // not enforced, since the broker shares the heap
+	usual := s.cfg
+	usual.HTTP.Listen = o.Ports.Status
+	// Some systems would let the gateway take the port of the user's backend, and receive its own output.
+	if last := s.cfg.Backends[len(s.cfg.Backends)-1]; port(last.Endpoint) != port(o.Ports.GRPC) {
+		usual.Gateway.GRPC.Endpoint, usual.Gateway.HTTP.Endpoint = o.Ports.GRPC, o.Ports.HTTP
+	}
+	bind := func(try func(api.Config) error) error {
+		if err := try(usual); !errors.Is(err, syscall.EADDRINUSE) {
+			return err
+		}
+		return try(s.cfg)
+	}
+	return errors.Join(
+		bind(func(cfg api.Config) (err error) {
+			s.gateway, err = gateway.New(cfg, memory.Limit, log, prometheus.NewRegistry())
+			return err
+		}),
+		bind(func(cfg api.Config) (err error) {
+			s.sampler, err = service.New(cfg, memory, o.Version, log)
+			return err
+		}),
+	)
+}
+
+func port(address string) string {
+	_, port, _ := net.SplitHostPort(address)
+	return port
+}

@@ -1,0 +1,160 @@
+// Package status describes a replica to people: as a value, as JSON and as a page.
+// It counts nothing itself, so it cannot disagree with /metrics.
+package status
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
+
+	"github.com/tailrace/tailrace/api"
+)
+
+// Replica is what a status is read from.
+type Replica struct {
+	Started time.Time
+	Metrics prometheus.Gatherer
+	Rules   func() api.RulesStatus
+	Ready   func() error
+}
+
+// Status describes the replica now. It holds no span content and no secret.
+func (r Replica) Status() (api.ReplicaStatus, error) {
+	families, err := r.Metrics.Gather()
+	if err != nil {
+		return api.ReplicaStatus{}, err
+	}
+	m := metrics{}
+	for _, family := range families {
+		m[family.GetName()] = family.GetMetric()
+	}
+	settled := m.by("tailrace_spans_settled_total", "outcome")
+	s := api.ReplicaStatus{
+		Time:           time.Now(),
+		Started:        r.Started,
+		KafkaUp:        m.sum("tailrace_kafka_up") > 0,
+		ExportBlocked:  m.sum("tailrace_export_blocked") > 0,
+		Repartitioning: m.sum("tailrace_repartitioning") > 0,
+		Spans: api.SpanCounts{
+			Read: m.sum("tailrace_spans_read_total"), Held: m.sum("tailrace_spans_held"),
+			Sent: settled["sent"], Dropped: settled["dropped"], DeadLettered: settled["dead_lettered"], Lost: settled["lost"],
+		},
+		Verdicts:   m.verdicts(),
+		Exceptions: m.by("tailrace_exceptions_total", "kind"),
+		Partitions: m.partitions(),
+		Backends:   m.backends(),
+		Memory:     m.memory(),
+		Rules:      publicStatus(r.Rules()),
+	}
+	for version := range m.by("tailrace_build_info", "version") {
+		s.Version = version
+	}
+	if err := r.Ready(); err != nil {
+		s.Waiting = err.Error()
+	}
+	return s, nil
+}
+
+// metrics holds series by name, each name's in the order of their labels.
+type metrics map[string][]*dto.Metric
+
+func value(series *dto.Metric) float64 {
+	return series.GetCounter().GetValue() + series.GetGauge().GetValue()
+}
+
+func label(series *dto.Metric, name string) string {
+	for _, pair := range series.GetLabel() {
+		if pair.GetName() == name {
+			return pair.GetValue()
+		}
+	}
+	return ""
+}
+
+func (m metrics) sum(name string) int64 { return m.by(name, "")[""] }
+
+// by sums a metric for each value of a label.
+func (m metrics) by(name, key string) map[string]int64 {
+	sums := map[string]int64{}
+	for _, series := range m[name] {
+		sums[label(series, key)] += int64(value(series))
+	}
+	return sums
+}
+
+func (m metrics) verdicts() []api.VerdictCount {
+	verdicts := []api.VerdictCount{}
+	for _, series := range m["tailrace_verdicts_total"] {
+		verdicts = append(verdicts, api.VerdictCount{Policy: label(series, "policy"), Outcome: label(series, "outcome"), Traces: int64(value(series))})
+	}
+	return verdicts
+}
+
+// behindAfter keeps the lag of a single fetch from showing as falling behind.
+const behindAfter = 2 * time.Second
+
+func (m metrics) partitions() []api.PartitionStatus {
+	type name struct{ topic, index string }
+	gauges := map[name]map[string]float64{}
+	for _, gauge := range []string{"unread_records", "unread_seconds", "uncommitted_records", "committed_offset", "open_traces", "paused"} {
+		for _, series := range m["tailrace_partition_"+gauge] {
+			n := name{label(series, "topic"), label(series, "partition")}
+			if gauges[n] == nil {
+				gauges[n] = map[string]float64{}
+			}
+			gauges[n][gauge] = value(series)
+		}
+	}
+	partitions := []api.PartitionStatus{}
+	for n, g := range gauges {
+		p := api.PartitionStatus{
+			Topic: n.topic, State: api.PartitionCurrent, Unread: int64(g["unread_records"]), UnreadSeconds: g["unread_seconds"],
+			Uncommitted: int64(g["uncommitted_records"]), Committed: int64(g["committed_offset"]), OpenTraces: int64(g["open_traces"]),
+		}
+		p.Partition, _ = strconv.Atoi(n.index) // the consumer wrote it from a number
+		switch {
+		case g["paused"] > 0:
+			p.State = api.PartitionPaused
+		case p.UnreadSeconds > behindAfter.Seconds():
+			p.State = api.PartitionBehind
+		}
+		partitions = append(partitions, p)
+	}
+	slices.SortFunc(partitions, func(a, b api.PartitionStatus) int {
+		return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Partition, b.Partition))
+	})
+	return partitions
+}
+
+func (m metrics) backends() []api.BackendStatus {
+	queued := m.by("tailrace_export_queued_bytes", "backend")
+	backends := []api.BackendStatus{}
+	for _, spans := range m["tailrace_export_spans_total"] {
+		name := label(spans, "backend")
+		b := api.BackendStatus{Name: name, Spans: int64(value(spans)), QueuedBytes: queued[name], Answers: map[string]int64{}}
+		for _, answers := range m["tailrace_export_requests_total"] {
+			if label(answers, "backend") == name && value(answers) > 0 {
+				b.Answers[label(answers, "code")] = int64(value(answers))
+			}
+		}
+		backends = append(backends, b)
+	}
+	return backends
+}
+
+func (m metrics) memory() api.MemoryStatus {
+	memory := api.MemoryStatus{Limit: m.sum("tailrace_memory_limit_bytes"), Uses: []api.MemoryUse{}}
+	for _, resident := range m["process_resident_memory_bytes"] {
+		memory.Resident = new(int64(value(resident)))
+	}
+	used := m.by("tailrace_memory_bytes", "use")
+	for _, budget := range m["tailrace_memory_budget_bytes"] {
+		use := label(budget, "use")
+		memory.Uses = append(memory.Uses, api.MemoryUse{Use: use, Bytes: used[use], Budget: int64(value(budget))})
+	}
+	return memory
+}
