@@ -21,6 +21,7 @@ var diagnoses = []struct {
 	{requestOf(nest(2, marshaled(&logspb.LogRecord{ObservedTimeUnixNano: 1, Body: &commonpb.AnyValue{}, TraceId: []byte("0123456789abcdef")}))), "OTLP logs"},
 	{requestOf(nest(2, marshaled(&metricspb.Metric{Name: "cpu.time", Description: "CPU", Data: &metricspb.Metric_Sum{Sum: &metricspb.Sum{}}}))), "OTLP metrics"},
 	{requestOf(nest(2, marshaled(&metricspb.Metric{Name: "up", Data: &metricspb.Metric_Gauge{Gauge: &metricspb.Gauge{}}}))), "OTLP metrics"},
+	{requestOf(nest(2, marshaled(&metricspb.Metric{Name: "process.cpu.time", Data: &metricspb.Metric_Sum{Sum: &metricspb.Sum{}}}))), "OTLP metrics"}, // as long as an ID
 	{[]byte(`{"resourceSpans":[]}`), "kafka.encoding"},
 	{[]byte("\uFEFF\r\n{\r\n  \"resourceSpans\": []\r\n}"), "kafka.encoding"},
 	{[]byte("\x1f\x8b\x08\x00\x00"), "gzip"},

@@ -83,7 +83,7 @@ func TestFromJSONSaysWhatIsWrong(t *testing.T) {
 }
 
 func TestFromJSONLeavesBadSpansToScan(t *testing.T) {
-	request, err := otlp.FromJSON(nil, []byte(spansJSON(`{"traceId":"abc"},{"traceId":"abcd"},{"traceId":"5b8efff798038103d269b633813fc60c"}`)))
+	request, err := otlp.FromJSON(nil, []byte(spansJSON(`{"traceId":"abc"},{"traceId":"abcd"},{"traceId":"5b8efff798038103d269b633813fc60c","spanId":"eee19b7ec3c1b174"}`)))
 	pieces, _ := new(otlp.Scanner).Scan(request)
 	if err != nil || len(pieces) != 2 || !pieces[0].ID.IsZero() || pieces[0].Len != 2 || pieces[1].Len != 1 {
 		t.Errorf("got %+v, %v", pieces, err)

@@ -88,7 +88,8 @@ func placedSpans(request []byte) (byTrace map[TraceID][]placedSpan, err error) {
 			ss.Spans = nil
 			for _, s := range spans {
 				var id TraceID
-				if n, m := len(s.GetSpanId()), len(s.GetParentSpanId()); len(s.GetTraceId()) == len(id) && (n == 0 || n == 8) && (m == 0 || m == 8) {
+				timed := s.GetStartTimeUnixNano()|s.GetEndTimeUnixNano() != 0
+				if n, m := len(s.GetSpanId()), len(s.GetParentSpanId()); len(s.GetTraceId()) == len(id) && (n == 8 || n == 0 && timed) && (m == 0 || m == 8) {
 					id = TraceID(s.GetTraceId())
 				}
 				byTrace[id] = append(byTrace[id], placedSpan{rs, ss, s})

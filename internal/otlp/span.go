@@ -43,6 +43,7 @@ type Span struct {
 var (
 	errSpanFraming = errors.New("a span is not valid protobuf")
 	errTraceID     = errors.New("a span's trace ID is missing, zero or not 16 bytes long")
+	errNotSpan     = errors.New("a span has neither an ID nor a time")
 	errSpanID      = errors.New("a span's ID or parent ID is not 8 bytes long")
 )
 
@@ -51,6 +52,7 @@ var (
 func (s *Span) read() error {
 	raw := s.Raw
 	var id []byte
+	named := false // by a span ID
 	s.Root = true
 	for at := 0; at < len(raw); {
 		t, lo, hi := field(raw, at)
@@ -65,6 +67,8 @@ func (s *Span) read() error {
 			}
 			if t == tagParentID {
 				s.Root = hi == lo || binary.LittleEndian.Uint64(raw[lo:]) == 0
+			} else {
+				named = hi > lo
 			}
 		case tagStart:
 			s.Start = binary.LittleEndian.Uint64(raw[lo:])
@@ -82,6 +86,9 @@ func (s *Span) read() error {
 	}
 	if len(id) != len(s.id) || TraceID(id).IsZero() {
 		return errTraceID
+	}
+	if !named && s.Start|s.End == 0 { // such as a metric whose name is 16 bytes long
+		return errNotSpan
 	}
 	s.id = TraceID(id)
 	return nil
