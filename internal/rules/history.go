@@ -93,7 +93,9 @@ func find(history []Change, target string) (Change, error) {
 // write commits the change that choose picks, unless the rules or the history change meanwhile.
 func (s *Store) write(ctx context.Context, edit Edit, choose func(snapshot, []Change) (Change, error)) (Change, error) {
 	var change Change
+	watching := false
 	err := s.client.Watch(ctx, func(tx *redis.Tx) error {
+		watching = true
 		now, err := s.read(ctx, tx)
 		if err != nil {
 			return err
@@ -125,8 +127,11 @@ func (s *Store) write(ctx context.Context, edit Edit, choose func(snapshot, []Ch
 		}
 		return s.commit(ctx, tx, append([]Change{change}, history[:len(history)-len(stored)]...))
 	}, s.key, s.temporaryKey, s.historyKey)
-	if errors.Is(err, redis.TxFailedErr) {
+	switch {
+	case errors.Is(err, redis.TxFailedErr):
 		err = fmt.Errorf("%w; look at the history, then try again", ErrConflict)
+	case err != nil && !watching:
+		err = fmt.Errorf("watch the Redis key %s: %w", s.key, err)
 	}
 	return change, err
 }
