@@ -19,6 +19,7 @@ import (
 	"github.com/tailrace/tailrace/internal/kafka"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy"
+	"github.com/tailrace/tailrace/internal/spanmetrics"
 	"github.com/tailrace/tailrace/internal/window"
 )
 
@@ -47,6 +48,8 @@ type Config struct {
 	Sent    func(id otlp.TraceID, policy string) // a kept trace was acknowledged; must not block
 	Metrics *Metrics
 	Logger  *slog.Logger
+
+	SpanMetrics *spanmetrics.Metrics // nil if they are off
 }
 
 // ErrUnkeyed says that the topic's records are not keyed by trace ID.

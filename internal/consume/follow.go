@@ -8,6 +8,7 @@ import (
 	"github.com/tailrace/tailrace/internal/keyed"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/repartition"
+	"github.com/tailrace/tailrace/internal/spanmetrics"
 	"github.com/tailrace/tailrace/internal/window"
 )
 
@@ -74,15 +75,16 @@ func (p *partition) admit() bool {
 func (p *partition) readOnce(cursor *kafka.Cursor) error {
 	var (
 		reader *otlp.RecordReader
+		spans  *spanmetrics.Batch
 		keys   keyed.Count
 	)
 	_, err := p.c.Log.Read(p.running, cursor, math.MaxInt, func(r *kafka.Record) bool {
 		if reader == nil {
 			// One lock for the whole fetch, and no verdict before its keys are seen.
-			reader = otlp.BorrowReader(p.c.JSON)
+			reader, spans = otlp.BorrowReader(p.c.JSON), p.c.SpanMetrics.Borrow()
 			p.mu.Lock()
 		}
-		p.ingest(r, reader, &keys)
+		p.ingest(r, reader, &keys, spans)
 		return true
 	})
 	if reader != nil {
@@ -90,13 +92,14 @@ func (p *partition) readOnce(cursor *kafka.Cursor) error {
 			p.c.fail(ErrUnkeyed)
 		}
 		p.mu.Unlock()
+		spans.Release()
 		reader.Release()
 	}
 	p.update(func(w *window.Window) { w.Skip(cursor.Offset) })
 	return err
 }
 
-func (p *partition) ingest(r *kafka.Record, reader *otlp.RecordReader, keys *keyed.Count) {
+func (p *partition) ingest(r *kafka.Record, reader *otlp.RecordReader, keys *keyed.Count, spans *spanmetrics.Batch) {
 	w := p.window
 	p.timestamp = r.Timestamp
 	if !p.c.Forwarded {
@@ -115,6 +118,9 @@ func (p *partition) ingest(r *kafka.Record, reader *otlp.RecordReader, keys *key
 	}
 	if p.c.CheckKeys {
 		keys.Add(r.Key, pieces)
+	}
+	if r.Offset >= p.seen {
+		spans.Add(pieces)
 	}
 	w.Add(r.Offset, p.timestamp, pieces)
 }

@@ -53,12 +53,10 @@ func (s *Span) ID() SpanID { return s.spanID(tagSpanID) }
 func (s *Span) ParentID() SpanID { return s.spanID(tagParentID) }
 
 // Name is the span's name.
-func (s *Span) Name() []byte { return single(s.Raw, tagName) }
+func (s *Span) Name() []byte { return s.Raw[s.nameLo:s.nameHi] }
 
 // Kind is the span's kind.
-func (s *Span) Kind() tracepb.Span_SpanKind {
-	return tracepb.Span_SpanKind(singleVarint(s.Raw, tagKind))
-}
+func (s *Span) Kind() tracepb.Span_SpanKind { return s.kind }
 
 // TraceState is the span's W3C tracestate.
 func (s *Span) TraceState() []byte { return single(s.Raw, tagTraceState) }

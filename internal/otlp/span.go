@@ -38,6 +38,10 @@ type Span struct {
 	id    TraceID // zero if the span is invalid
 	scope int32   // index in Scanner.scopes
 	next  int32   // index of the next span of the same piece, or 0
+
+	// Noted in passing, since span metrics ask for them of every span.
+	kind           tracepb.Span_SpanKind
+	nameLo, nameHi uint32 // in Raw
 }
 
 var (
@@ -58,7 +62,12 @@ func (s *Span) read() error {
 		t, lo, hi := field(raw, at)
 		at = hi
 		switch t {
-		case tagAttribute, tagName, tagKind:
+		case tagAttribute:
+		case tagName:
+			s.nameLo, s.nameHi = uint32(lo), uint32(hi)
+		case tagKind:
+			kind, _ := binary.Uvarint(raw[lo:hi])
+			s.kind = tracepb.Span_SpanKind(kind)
 		case tagTraceID:
 			id = raw[lo:hi]
 		case tagSpanID, tagParentID:
