@@ -20,6 +20,7 @@ import (
 	"github.com/tailrace/tailrace/internal/kafka"
 	"github.com/tailrace/tailrace/internal/registry"
 	"github.com/tailrace/tailrace/internal/rules"
+	"github.com/tailrace/tailrace/internal/spanmetrics"
 	"github.com/tailrace/tailrace/internal/status"
 	"github.com/tailrace/tailrace/internal/web"
 	"github.com/tailrace/tailrace/internal/window"
@@ -103,8 +104,15 @@ func (s *Service) build() (err error) {
 		Metrics: consume.NewMetrics(s.Metrics, cache), Logger: s.logger,
 	}
 	s.Replica = status.Replica{Started: time.Now(), Metrics: s.Metrics, Rules: s.rules.Status, Ready: s.ready}
-	s.Web, err = web.Listen(s.cfg.HTTP, s.Metrics, s.ready)
-	return err
+	fromSpans := prometheus.NewRegistry() // apart, so that the status page neither shows nor pays for them
+	if s.consumer.SpanMetrics, err = spanmetrics.New(s.cfg.SpanMetrics, fromSpans); err != nil {
+		return err
+	}
+	if s.Web, err = web.Listen(s.cfg.HTTP, prometheus.Gatherers{s.Metrics, fromSpans}, s.ready); err != nil {
+		return err
+	}
+	s.Replica.Route(s.Web.Mux)
+	return nil
 }
 
 func (s *Service) connect(options ...kgo.Opt) (*kgo.Client, error) {
