@@ -140,8 +140,8 @@ func findRules(document *Node) (*Node, error) {
 func checkIndented(n *Node, wrapper string) error {
 	keys := keysOf(reflect.TypeFor[Rules]())
 	for _, f := range n.Fields {
-		if slices.Contains(keys, f.Key) {
-			return errorAt(f.Line, "%s stands beside %s; indent it to be inside the tail_sampling block", f.Key, wrapper)
+		if key, ok := Closest(f.Key, keys); ok {
+			return errorAt(f.Line, "%s stands beside %s; indent it to be inside the tail_sampling block", key, wrapper)
 		}
 	}
 	return nil

@@ -3,6 +3,7 @@ package policy_test
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -89,6 +90,20 @@ func BenchmarkPolicy(b *testing.B) {
 		measure(p.kind, only(of(p.kind, p.settings)))
 	}
 	measure("50_attributes", fiftyAttributes())
+}
+
+// Run with -race.
+func TestJudgesShareTheirRules(t *testing.T) {
+	var policies []string
+	for _, p := range benchmarks {
+		policies = append(policies, of(p.kind, p.settings))
+	}
+	rules, request := load(t, only(policies...)+"use_tracestate: true"), fuzzSeed(t)
+	var partitions sync.WaitGroup
+	for range 4 {
+		partitions.Go(func() { exercise(t, rules, request) })
+	}
+	partitions.Wait()
 }
 
 func TestEveryTypeIsBenchmarkedAndOnlyOTTLAllocates(t *testing.T) {

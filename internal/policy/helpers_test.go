@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -113,13 +114,7 @@ func combine(kind string, subPolicies ...string) string {
 
 func not(subPolicy string) string { return of("not", "not_sub_policy: "+subPolicy) }
 
-func list(items ...string) string {
-	text := "["
-	for _, item := range items {
-		text += item + ", "
-	}
-	return text + "]"
-}
+func list(items ...string) string { return "[" + strings.Join(items, ", ") + "]" }
 
 func only(policies ...string) string { return "policies: " + list(policies...) + "\n" }
 

@@ -17,7 +17,7 @@ func TestLoadTakesWhatPeopleWrite(t *testing.T) {
 	under := func(key, text string) string {
 		return key + ":\n  " + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n  ") + "\n"
 	}
-	collector := "receivers: {otlp: {}}\n" + under("processors", "batch:\n"+under("tail_sampling/main", block))
+	collector := "receivers: {otlp: {}}\nextensions:\nconnectors:\nexporters:\nservice:\n" + under("processors", "batch:\nmemory_limiter:\nprobabilistic_sampler:\n"+under("tail_sampling/main", block))
 	for name, document := range map[string]string{
 		"bare":              block,
 		"under its key":     under("tail_sampling", block),
@@ -52,7 +52,7 @@ func TestLoadRefuses(t *testing.T) {
 		{"policies: []", `^line 1: .*no policies`},
 		{"decision_wait: 0s\n" + only(everything), `^line 1: decision_wait: must be more`},
 		{"enforce_percentage: 101\n" + only(everything), `^line 1: .*0 to 100`},
-		{"tail_sampling:\n  " + only(everything) + "decision_wait: 1s", `^line 3: decision_wait stands beside tail_sampling`},
+		{"tail_sampling:\n  " + only(everything) + "decison_wait: 1s", `^line 3: decision_wait stands beside tail_sampling`},
 		{"processors:\n  tail_sampling/a: {}\n  tail_sampling/b: {}", `^line 3: .*second sampler`},
 		{"processors: {batch: {}}", `no tail_sampling processor`},
 		{second("{name: p, type: latancy}"), `^line 3: .*did you mean "latency"`},

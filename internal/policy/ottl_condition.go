@@ -76,11 +76,11 @@ func (n *ottlCondition) fold(s Summary, scope *otlp.Scope, span *otlp.Span, scra
 // test returns an error only if errors propagate.
 func (n *ottlCondition) test(at *condition.Site, scope *otlp.Scope, span *otlp.Span) (holds bool, err error) {
 	at.Scope, at.Span = scope, span
-	if holds, err = n.any(n.span, at); holds || err != nil || len(n.event) == 0 {
+	if holds, err = n.anyHolds(n.span, at); holds || err != nil || len(n.event) == 0 {
 		return holds, err
 	}
 	for at.Event = range span.Events() {
-		if holds, err = n.any(n.event, at); holds || err != nil {
+		if holds, err = n.anyHolds(n.event, at); holds || err != nil {
 			break
 		}
 	}
@@ -88,7 +88,7 @@ func (n *ottlCondition) test(at *condition.Site, scope *otlp.Scope, span *otlp.S
 	return holds, err
 }
 
-func (n *ottlCondition) any(conditions []condition.Condition, at *condition.Site) (bool, error) {
+func (n *ottlCondition) anyHolds(conditions []condition.Condition, at *condition.Site) (bool, error) {
 	for _, c := range conditions {
 		switch holds, err := c.Holds(at); {
 		case err == nil && holds:
