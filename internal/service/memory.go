@@ -14,7 +14,7 @@ import (
 const (
 	mib = 1 << 20
 	// program is what is resident outside the Go heap and the cache: mostly the binary's own pages.
-	program = 40 * mib
+	program = 56 * mib
 )
 
 // Memory divides the memory limit among its uses, in bytes.
