@@ -2,7 +2,7 @@ VERSION   ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null |
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST      ?= dist
 
-.PHONY: build demo test test-real lint dist
+.PHONY: build demo test test-real chaos bench lint dist
 
 build:
 	go build -o bin/sampler ./cmd/sampler
@@ -17,6 +17,14 @@ test:
 # Starts real servers on loopback; .ci/run installs them.
 test-real:
 	go test -tags real -count 1 -timeout 30m ./test/real/...
+
+# Breaks real processes at random; needs what test-real needs. ARGS=-h lists the flags.
+chaos:
+	go run ./test/chaos $(ARGS)
+
+# Measures the sampler against the collector; needs Go and Linux. ARGS=-h lists the flags.
+bench:
+	go run ./test/bench $(ARGS)
 
 lint:
 	go vet -tags real ./...

@@ -100,6 +100,17 @@ func (l *Ledger) receipt(id otlp.TraceID) Receipt {
 	return Receipt{}
 }
 
+// Receipts returns what has arrived of every trace that is not forgotten.
+func (l *Ledger) Receipts() map[otlp.TraceID]Receipt {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	receipts := make(map[otlp.TraceID]Receipt, len(l.traces))
+	for id, e := range l.traces {
+		receipts[id] = Receipt{Spans: maps.Clone(e.Spans), Requests: e.Requests}
+	}
+	return receipts
+}
+
 // Has reports whether every span of the traces has arrived.
 func (l *Ledger) Has(traces ...shop.Trace) bool {
 	l.mu.Lock()

@@ -149,8 +149,8 @@ func (p *Process) Thaw() error { return p.cmd.Process.Signal(syscall.SIGCONT) }
 
 // Usage is what a process has consumed since it started.
 type Usage struct {
-	CPU     time.Duration // user and system, in steps of 10 ms
-	PeakRSS uint64        // bytes
+	CPU          time.Duration // user and system
+	RSS, PeakRSS uint64        // bytes
 }
 
 // Usage reads /proc, so it needs Linux and a program that has not ended. The
@@ -161,7 +161,7 @@ func (p *Process) Usage() (Usage, error) {
 	if err != nil {
 		return Usage{}, err
 	}
-	stat, errStat := proc.Stat()
+	cpu, errCPU := cpuTime(p.PID())
 	status, errStatus := proc.NewStatus()
-	return Usage{CPU: time.Duration(stat.CPUTime() * float64(time.Second)), PeakRSS: status.VmHWM}, errors.Join(errStat, errStatus)
+	return Usage{CPU: cpu, RSS: status.VmRSS, PeakRSS: status.VmHWM}, errors.Join(errCPU, errStatus)
 }

@@ -2,7 +2,14 @@
 
 package servers
 
-import "syscall"
+import (
+	"errors"
+	"syscall"
+	"time"
+)
 
-// Only Linux offers this.
+// Only Linux offers these.
+
 func dieWithParent() *syscall.SysProcAttr { return nil }
+
+func cpuTime(int) (time.Duration, error) { return 0, errors.ErrUnsupported }

@@ -1,0 +1,160 @@
+package soak
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+
+	"github.com/tailrace/tailrace/internal/otlp"
+	"github.com/tailrace/tailrace/internal/sandbox"
+)
+
+// Tally is what the audit has found so far.
+type Tally struct {
+	Spans, Wanted int // of the traces that the commits have passed
+	Lost          int // wanted spans that the backend lacked when the commits passed them
+	Stray         int // spans that arrived unwanted
+	Repeated      int // arrivals of a span after its first
+	Rewinds       int // times that a commit was seen to go back
+
+	Pending int // traces that the commits have yet to pass
+	Excused int // vetoed traces whose veto reached Kafka late, so that either verdict is right
+
+	Examples []string // the first few faults
+}
+
+func (t Tally) String() string {
+	return fmt.Sprintf("%d spans, %d wanted: %d lost, %d stray, %d repeated", t.Spans, t.Wanted, t.Lost, t.Stray, t.Repeated)
+}
+
+func (t Tally) faults() error {
+	var faults []error
+	for _, example := range t.Examples {
+		faults = append(faults, errors.New(example))
+	}
+	if t.Pending > 0 {
+		faults = append(faults, fmt.Errorf("the commits never passed %d traces", t.Pending))
+	}
+	return errors.Join(faults...)
+}
+
+// Tally returns the findings so far.
+func (r *Run) Tally() Tally {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.tally
+}
+
+func (r *Run) fault(counter *int, n int, format string, args ...any) {
+	if *counter += n; n > 0 && len(r.tally.Examples) < 10 {
+		r.tally.Examples = append(r.tally.Examples, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
+	}
+}
+
+// A stage is a topic that traces pass through, and the group that reads it.
+type stage struct {
+	topic, group string
+	commits      map[int32]int64 // the latest seen
+}
+
+// audit takes the traces that are wholly in Kafka, waits for the commits to
+// pass them at each stage, and compares them with the ledger.
+func (r *Run) audit(ctx context.Context) {
+	stages := []stage{{r.Topic, r.Group, map[int32]int64{}}}
+	if byTrace := r.Group + ".by-trace"; r.Unkeyed {
+		stages = append(stages, stage{byTrace, byTrace, map[int32]int64{}})
+	}
+	for Sleep(ctx, tick) {
+		r.mu.Lock()
+		stories := r.written
+		r.written = nil
+		r.mu.Unlock()
+		for _, s := range stages {
+			if !r.awaitCommits(ctx, s) {
+				return
+			}
+		}
+		r.mu.Lock()
+		for _, s := range stories {
+			r.compare(s, r.Ledger.Receipt(s.id))
+			r.Ledger.Forget(s.id)
+		}
+		r.mu.Unlock()
+	}
+}
+
+// awaitCommits waits until the group has committed all that the topic holds
+// now. Errors only make it ask again: the broker may be down on purpose.
+func (r *Run) awaitCommits(ctx context.Context, s stage) bool {
+	var ends kadm.ListedOffsets
+	for Sleep(ctx, 2*tick) {
+		if len(ends[s.topic]) == 0 || ends.Error() != nil {
+			if listed, err := r.admin.ListEndOffsets(ctx, s.topic); err == nil {
+				ends = listed
+			}
+			continue
+		}
+		commits, err := r.admin.FetchOffsets(ctx, s.group)
+		if err != nil || commits.Error() != nil {
+			continue
+		}
+		passed := true
+		r.mu.Lock()
+		for partition, end := range ends[s.topic] {
+			commit, _ := commits.Lookup(s.topic, partition)
+			if before := s.commits[partition]; commit.At < before {
+				r.fault(&r.tally.Rewinds, 1, "the commit of %s/%d went back from %d to %d", s.topic, partition, before, commit.At)
+			}
+			s.commits[partition], passed = commit.At, passed && commit.At >= end.Offset
+		}
+		r.mu.Unlock()
+		if passed {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *Run) compare(s *story, receipt sandbox.Receipt) {
+	t := &r.tally
+	t.Pending--
+	t.Spans += len(s.spans)
+	t.Repeated += arrivals(receipt) - len(receipt.Spans)
+	if !fateOf(s.id).wanted() {
+		r.unwanted(s.id, len(receipt.Spans))
+		return
+	}
+	t.Wanted += len(s.spans)
+	lost := 0
+	for _, span := range s.spans {
+		lost += 1 - min(receipt.Spans[span], 1)
+	}
+	r.fault(&t.Lost, lost, "trace %s lost %d of its %d spans (begun %s)", s.id, lost, len(s.spans), s.began.Format("15:04:05.000"))
+}
+
+func (r *Run) unwanted(id otlp.TraceID, spans int) {
+	if !r.excused[id] {
+		r.fault(&r.tally.Stray, spans, "%d spans of trace %s arrived unwanted (vetoed: %t)", spans, id, fateOf(id) == vetoed)
+	}
+}
+
+// auditLeftovers counts what arrived after its trace's audit, as from a replica that woke.
+func (r *Run) auditLeftovers() {
+	for id, receipt := range r.Ledger.Receipts() {
+		if !fateOf(id).wanted() {
+			r.unwanted(id, len(receipt.Spans))
+		} else if r.tally.Pending == 0 { // otherwise it may be a first arrival
+			r.tally.Repeated += arrivals(receipt)
+		}
+	}
+}
+
+func arrivals(receipt sandbox.Receipt) (n int) {
+	for _, times := range receipt.Spans {
+		n += times
+	}
+	return n
+}

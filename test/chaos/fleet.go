@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"maps"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+// fleet is the replicas. One goroutine at a time may change it, while any may look.
+type fleet struct {
+	dir, config string
+	started     int
+
+	// What the retired replicas left.
+	peak     uint64
+	counts   map[string]float64
+	failures []error
+
+	mu   sync.Mutex
+	live []*replica
+}
+
+type replica struct {
+	*servers.Sampler
+	name string
+}
+
+func (f *fleet) add(ctx context.Context) error {
+	sampler, err := servers.StartSampler(ctx, f.dir, f.config)
+	if err != nil {
+		return err
+	}
+	f.started++
+	r := &replica{sampler, fmt.Sprint("r", f.started)}
+	log.Printf("    %s starts, with %s", r.name, filepath.Base(r.LogFile))
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.live = append(f.live, r)
+	return nil
+}
+
+func (f *fleet) replicas() []*replica {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.live)
+}
+
+func (f *fleet) pick(random *rand.Rand) *replica {
+	live := f.replicas()
+	return live[random.IntN(len(live))]
+}
+
+// retire takes a replica's last readings. The caller then ends it.
+func (f *fleet) retire(r *replica) *replica {
+	f.mu.Lock()
+	f.live = slices.DeleteFunc(f.live, func(other *replica) bool { return other == r })
+	f.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+	defer cancel()
+	metrics, err := servers.Scrape(ctx, r.URL)
+	if err != nil {
+		f.fail(r, fmt.Errorf("it has crashed or hangs: %w", err))
+		return r
+	}
+	if f.counts == nil {
+		f.counts = map[string]float64{}
+	}
+	f.counts["traces rescued"] += metrics.Sum("tailrace_traces_rescued_total")
+	f.counts["late spans"] += metrics.Sum("tailrace_late_spans_total")
+	f.counts["cache misses"] += metrics.Sum("tailrace_cache_lookups_total", "result=miss")
+	for _, series := range metrics["tailrace_exceptions_total"].GetMetric() {
+		if n := series.GetCounter().GetValue(); n > 0 {
+			f.counts["exceptions of kind "+series.GetLabel()[0].GetValue()] += n
+		}
+	}
+
+	usage, err := r.Usage()
+	if err == nil && usage.PeakRSS > *limitMiB<<20 {
+		err = fmt.Errorf("it reached %d MiB, over the limit", usage.PeakRSS>>20)
+	}
+	f.fail(r, err)
+	f.peak = max(f.peak, usage.PeakRSS)
+	log.Printf("    %s ends, after a peak of %d MiB", r.name, usage.PeakRSS>>20)
+	return r
+}
+
+func (f *fleet) terminate(r *replica) { f.fail(r, r.Stop(grace)) }
+
+func (f *fleet) fail(r *replica, err error) {
+	if err != nil {
+		f.failures = append(f.failures, fmt.Errorf("%s (%s): %w", r.name, r.LogFile, err))
+	}
+}
+
+func (f *fleet) close() {
+	for _, r := range f.replicas() {
+		f.retire(r).Kill()
+	}
+}
+
+func (f *fleet) resident() string {
+	var line strings.Builder
+	for _, r := range f.replicas() {
+		if usage, err := r.Usage(); err == nil { // retire reports one that has gone
+			fmt.Fprintf(&line, " %s=%d", r.name, usage.RSS>>20)
+		}
+	}
+	return line.String()
+}
+
+func (f *fleet) summary() string {
+	facts := []string{fmt.Sprintf("%d replicas reached at most %d of %d MiB", f.started, f.peak>>20, *limitMiB)}
+	for _, name := range slices.Sorted(maps.Keys(f.counts)) {
+		facts = append(facts, fmt.Sprintf("%.0f %s", f.counts[name], name))
+	}
+	return strings.Join(facts, "; ")
+}

@@ -1,0 +1,203 @@
+//go:build real
+
+package real_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/shop"
+	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+	"github.com/tailrace/tailrace/internal/testbed/soak"
+)
+
+const drillWindow, drillPartitions = 3 * time.Second, 4
+
+// A drill is a topic, a backend and rules, for replicas that are to meet a failure.
+type drill struct {
+	t       *testing.T
+	kafka   *servers.Kafka
+	topic   string // and group
+	backend *sandbox.Backend
+	config  string
+}
+
+func newDrill(t *testing.T, kafka *servers.Kafka) *drill {
+	t.Helper()
+	d := &drill{t: t, kafka: kafka, topic: newTopic(t, kafka, drillPartitions), backend: testbed.Backend(t, sandbox.BackendOptions{})}
+	rules := filepath.Join(t.TempDir(), "rules.yaml")
+	testbed.Check(t, os.WriteFile(rules, []byte(soak.Rules(drillWindow, 0)), 0o600))
+	d.config = fmt.Sprintf(`
+kafka: {brokers: [%q], topics: [%[2]q], group_id: %[2]q, session_timeout: 3s, heartbeat_interval: 300ms}
+rules_file: %q
+backends: [{endpoint: "http://%s", retry_on_failure: {initial_interval: 100ms, max_interval: 1s}}]
+memory_limit_mib: 128
+`, kafka.Addr, d.topic, rules, d.backend.Addr)
+	return d
+}
+
+// pair starts two replicas and waits until they share the partitions.
+func (d *drill) pair() (a, b *servers.Sampler) {
+	d.t.Helper()
+	a, b = startSampler(d.t, d.config), startSampler(d.t, d.config)
+	d.awaitOwning(drillPartitions/2, a, b)
+	return a, b
+}
+
+func (d *drill) awaitOwning(partitions float64, replicas ...*servers.Sampler) {
+	d.t.Helper()
+	for _, r := range replicas {
+		testbed.Eventually(d.t, fmt.Sprint("a replica to own ", partitions, " partitions"), func() bool {
+			return d.metric(r, "partitions_owned") == partitions
+		})
+	}
+}
+
+func (d *drill) metric(r *servers.Sampler, name string, labels ...string) float64 {
+	d.t.Helper()
+	metrics, err := servers.Scrape(d.t.Context(), r.URL)
+	testbed.Check(d.t, err)
+	return metrics.Sum("tailrace_"+name, labels...)
+}
+
+func (d *drill) startTraffic(unkeyed bool) *soak.Run {
+	d.t.Helper()
+	traffic, err := soak.Start(soak.Options{
+		Broker: d.kafka.Addr, Topic: d.topic, Group: d.topic, Ledger: d.backend.Ledger,
+		Seed: 1, TracesPerSecond: 300, Window: drillWindow, Unkeyed: unkeyed,
+	})
+	testbed.Check(d.t, err)
+	d.t.Cleanup(traffic.Close)
+	return traffic
+}
+
+// awaitProgress waits until the commits of all partitions have passed more wanted traces.
+func (d *drill) awaitProgress(traffic *soak.Run) {
+	d.t.Helper()
+	before := traffic.Tally().Wanted
+	testbed.Eventually(d.t, "the commits to move", func() bool { return traffic.Tally().Wanted > before })
+}
+
+// finish fails the test on a lost span, a stray or a commit that went back.
+func (d *drill) finish(traffic *soak.Run) {
+	d.t.Helper()
+	ctx, cancel := context.WithTimeout(d.t.Context(), testbed.Patience)
+	defer cancel()
+	tally, err := traffic.Finish(ctx)
+	d.t.Log(tally)
+	testbed.Check(d.t, err)
+}
+
+func TestAFrozenReplicaWakesAfterLosingItsPartitions(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, sharedKafka(t))
+	sleeper, other := d.pair()
+	traffic := d.startTraffic(false)
+	d.awaitProgress(traffic)
+
+	testbed.Check(t, sleeper.Freeze())
+	d.awaitOwning(drillPartitions, other)
+	d.awaitProgress(traffic) // so whatever the sleeper would commit is now behind
+	testbed.Check(t, sleeper.Thaw())
+	d.awaitOwning(drillPartitions/2, other, sleeper)
+	d.finish(traffic)
+	if !strings.Contains(sleeper.Log(), "partitions lost") {
+		t.Error("the replica did not say that it had lost its partitions")
+	}
+}
+
+func TestAReplicaIsKilledWhileItRepartitions(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, sharedKafka(t))
+	victim, survivor := d.pair()
+	traffic := d.startTraffic(true)
+	d.awaitProgress(traffic)
+	d.awaitOwning(drillPartitions/2, victim, survivor)
+	if d.metric(victim, "repartitioning") != 1 {
+		t.Fatal("the replica does not repartition")
+	}
+	victim.Kill()
+	d.awaitOwning(drillPartitions, survivor)
+	d.finish(traffic)
+}
+
+func TestTheBrokerIsKilledAndComesBack(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, startKafka(t, "broker.session.timeout.ms=3000"))
+	d.pair()
+	traffic := d.startTraffic(false)
+	d.awaitProgress(traffic)
+	testbed.Check(t, d.kafka.Restart(t.Context()))
+	d.awaitProgress(traffic)
+	d.finish(traffic)
+}
+
+// The broker recompresses what the producers send, so the bytes are those of Kafka's own codecs.
+func TestAbortedTransactionsUnderEachOfKafkasCodecs(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, sharedKafka(t))
+	generator := shop.New(shop.Options{Seed: 1, ErrorShare: 0.3})
+	producers := [2]*sandbox.Producer{}
+	for i := range producers {
+		producers[i] = testbed.Producer(t, []string{d.kafka.Addr}, d.topic, kgo.TransactionalID(fmt.Sprint(d.topic, i)))
+	}
+	admin := kadm.NewClient(producers[0].Client)
+
+	var wanted []shop.Trace
+	for round, codec := range []string{"uncompressed", "gzip", "snappy", "lz4", "zstd"} {
+		altered, err := admin.AlterTopicConfigs(t.Context(), []kadm.AlterConfig{{Name: "compression.type", Value: &codec}}, d.topic)
+		testbed.Check(t, err)
+		testbed.Check(t, altered[0].Err)
+		// The change takes a moment to reach the log, so write until it shows.
+		testbed.Eventually(t, "batches in "+codec, func() bool {
+			committing, aborting := producers[round%2], producers[1-round%2]
+			testbed.Check(t, committing.BeginTransaction())
+			testbed.Check(t, aborting.BeginTransaction())
+			var last []*kgo.Record
+			for range 2 {
+				testbed.Check(t, aborting.Send(t.Context(), generator.Take(100, time.Now())...))
+				traces := generator.Take(100, time.Now())
+				last, wanted = sandbox.Keyed(shop.Fragments(traces...)...), append(wanted, shop.Failed(traces)...)
+				testbed.Check(t, committing.SendRecords(t.Context(), last...))
+			}
+			testbed.Check(t, aborting.EndTransaction(t.Context(), kgo.TryAbort))
+			testbed.Check(t, committing.EndTransaction(t.Context(), kgo.TryCommit))
+			return storedCodec(t, d.kafka.Addr, last[0]) == round // they are listed in the order of their numbers
+		})
+	}
+
+	sampler := startSampler(t, d.config)
+	ends, err := admin.ListEndOffsets(t.Context(), d.topic)
+	testbed.Check(t, err)
+	testbed.Eventually(t, "the commit to pass the last marker", func() bool {
+		committed := d.metric(sampler, "partition_committed_offset")
+		ends.Each(func(end kadm.ListedOffset) { committed -= float64(end.Offset) })
+		return committed >= 0
+	})
+	if audit := d.backend.Audit(wanted); !audit.Clean() {
+		t.Error(audit)
+	}
+}
+
+func storedCodec(t *testing.T, broker string, r *kgo.Record) int {
+	t.Helper()
+	client, err := kgo.NewClient(kgo.SeedBrokers(broker),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{r.Topic: {r.Partition: kgo.NewOffset().At(r.Offset)}}))
+	testbed.Check(t, err)
+	defer client.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), testbed.Patience)
+	defer cancel()
+	fetches := client.PollRecords(ctx, 1)
+	testbed.Check(t, fetches.Err())
+	return int(fetches.Records()[0].Attrs.CompressionType())
+}
