@@ -29,12 +29,13 @@ type fault struct {
 	do   func(context.Context, *rand.Rand) error
 }
 
-// inflict deals faults as from a shuffled deck, so that a short run has every kind.
-func inflict(ctx context.Context, deadline time.Time, stream uint64, faults []fault) error {
+// inflict deals faults as from a shuffled deck, so that a short run has
+// every kind. Between two it leaves about the given calm, for commits to move in.
+func inflict(ctx context.Context, deadline time.Time, stream uint64, calm time.Duration, faults []fault) error {
 	random := rand.New(rand.NewPCG(*seed, stream))
 	for {
 		for _, i := range random.Perm(len(faults)) {
-			if !linger(ctx, random, time.Second, 6*time.Second) || time.Now().After(deadline) {
+			if !linger(ctx, random, 0, 2*calm) || time.Now().After(deadline) {
 				return ctx.Err()
 			}
 			log.Print("  ", faults[i].name)

@@ -80,8 +80,8 @@ func run(dir string) error {
 	var both sync.WaitGroup
 	var errWorld, errFleet error
 	deadline := time.Now().Add(*duration)
-	both.Go(func() { errWorld = inflict(ctx, deadline, 1, w.faults()) })
-	both.Go(func() { errFleet = inflict(ctx, deadline, 2, replicas.faults()) })
+	both.Go(func() { errWorld = inflict(ctx, deadline, 1, *window*4/3, w.faults()) })
+	both.Go(func() { errFleet = inflict(ctx, deadline, 2, *window, replicas.faults()) })
 	both.Wait()
 
 	log.Print("no more faults; waiting for the commits")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -58,24 +59,29 @@ func (r *Run) fault(counter *int, n int, format string, args ...any) {
 type stage struct {
 	topic, group string
 	commits      map[int32]int64 // the latest seen
+	arrived      []*story        // wholly in the topic, and in no cohort yet
+	cohorts      []cohort
 }
 
-// audit takes the traces that are wholly in Kafka, waits for the commits to
-// pass them at each stage, and compares them with the ledger.
+// A cohort is traces whose records all lie before some offsets.
+type cohort struct {
+	stories []*story
+	ends    map[int32]kadm.ListedOffset
+}
+
+// audit follows the traces that are wholly in Kafka through each stage, and then compares them with the ledger.
 func (r *Run) audit(ctx context.Context) {
-	stages := []stage{{r.Topic, r.Group, map[int32]int64{}}}
+	stages := []*stage{{topic: r.Topic, group: r.Group, commits: map[int32]int64{}}}
 	if byTrace := r.Group + ".by-trace"; r.Unkeyed {
-		stages = append(stages, stage{byTrace, byTrace, map[int32]int64{}})
+		stages = append(stages, &stage{topic: byTrace, group: byTrace, commits: map[int32]int64{}})
 	}
-	for Sleep(ctx, tick) {
+	for Sleep(ctx, 2*tick) {
 		r.mu.Lock()
 		stories := r.written
 		r.written = nil
 		r.mu.Unlock()
 		for _, s := range stages {
-			if !r.awaitCommits(ctx, s) {
-				return
-			}
+			stories = r.pass(ctx, s, stories)
 		}
 		r.mu.Lock()
 		for _, s := range stories {
@@ -86,36 +92,35 @@ func (r *Run) audit(ctx context.Context) {
 	}
 }
 
-// awaitCommits waits until the group has committed all that the topic holds
-// now. Errors only make it ask again: the broker may be down on purpose.
-func (r *Run) awaitCommits(ctx context.Context, s stage) bool {
-	var ends kadm.ListedOffsets
-	for Sleep(ctx, 2*tick) {
-		if len(ends[s.topic]) == 0 || ends.Error() != nil {
-			if listed, err := r.admin.ListEndOffsets(ctx, s.topic); err == nil {
-				ends = listed
-			}
-			continue
-		}
-		commits, err := r.admin.FetchOffsets(ctx, s.group)
-		if err != nil || commits.Error() != nil {
-			continue
-		}
-		passed := true
-		r.mu.Lock()
-		for partition, end := range ends[s.topic] {
-			commit, _ := commits.Lookup(s.topic, partition)
-			if before := s.commits[partition]; commit.At < before {
-				r.fault(&r.tally.Rewinds, 1, "the commit of %s/%d went back from %d to %d", s.topic, partition, before, commit.At)
-			}
-			s.commits[partition], passed = commit.At, passed && commit.At >= end.Offset
-		}
-		r.mu.Unlock()
-		if passed {
-			return true
+// pass takes traces into a stage, and returns those that its commits have
+// passed. An error only puts that off: the broker may be down on purpose.
+func (r *Run) pass(ctx context.Context, s *stage, arrived []*story) (passed []*story) {
+	if s.arrived = append(s.arrived, arrived...); len(s.arrived) > 0 {
+		if ends, err := r.admin.ListEndOffsets(ctx, s.topic); err == nil && ends.Error() == nil && len(ends[s.topic]) > 0 {
+			s.cohorts, s.arrived = append(s.cohorts, cohort{s.arrived, ends[s.topic]}), nil
 		}
 	}
-	return false
+	commits, err := r.admin.FetchOffsets(ctx, s.group)
+	if err != nil || commits.Error() != nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for partition, commit := range commits[s.topic] {
+		if before := s.commits[partition]; commit.At < before {
+			r.fault(&r.tally.Rewinds, 1, "the commit of %s/%d went back from %d to %d", s.topic, partition, before, commit.At)
+		}
+		s.commits[partition] = commit.At
+	}
+	for len(s.cohorts) > 0 {
+		for partition, end := range s.cohorts[0].ends {
+			if s.commits[partition] < end.Offset {
+				return passed
+			}
+		}
+		passed, s.cohorts = append(passed, s.cohorts[0].stories...), slices.Delete(s.cohorts, 0, 1)
+	}
+	return passed
 }
 
 func (r *Run) compare(s *story, receipt sandbox.Receipt) {

@@ -52,7 +52,8 @@ const tick = 50 * time.Millisecond
 // Start begins to write and to audit. The caller must Close the run.
 func Start(options Options) (*Run, error) {
 	producer, err := sandbox.NewProducer([]string{options.Broker}, options.Topic,
-		kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.MetadataMinAge(250*time.Millisecond), kgo.UnknownTopicRetries(-1))
+		kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.MetadataMinAge(250*time.Millisecond), kgo.UnknownTopicRetries(-1),
+		kgo.MaxBufferedRecords(3*options.TracesPerSecond)) // beyond which an outage stalls the traffic
 	if err != nil {
 		return nil, err
 	}

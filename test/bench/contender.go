@@ -1,0 +1,202 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+	"github.com/tailrace/tailrace/internal/testbed/soak"
+)
+
+// A contender is a sampler or a collector, pinned to one core.
+type contender struct {
+	*servers.Process
+	name, group string
+	backend     *sandbox.Backend
+	startUp     time.Duration // the CPU that it had used before it could see any work
+
+	// The sampler's.
+	url, profiler string
+	redis         *sandbox.Redis
+}
+
+// launch runs a program on one core, counted from the last. Go sizes its scheduler by that.
+func (s *stage) launch(ctx context.Context, c *contender, core int, config string, ready func(context.Context) error, env []string, command ...string) error {
+	self, err := procfs.Self()
+	if err != nil {
+		return err
+	}
+	status, err := self.NewStatus()
+	if err != nil {
+		return err
+	}
+	cores := status.CpusAllowedList
+	file := filepath.Join(s.dir, fmt.Sprintf("%s-%d.yaml", c.name, len(s.closers)))
+	if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
+		return err
+	}
+	args := append(append([]string{"--cpu-list", fmt.Sprint(cores[len(cores)-1-core%len(cores)])}, command...), "--config", file)
+	if c.Process, err = servers.Start(s.dir, env, "taskset", args...); err != nil {
+		return err
+	}
+	s.closers = append(s.closers, c.Kill)
+	if err := c.Await(ctx, ready); err != nil {
+		return err
+	}
+	usage, err := c.Usage()
+	c.startUp = usage.CPU
+	return err
+}
+
+func (s *stage) newContender(name, group string) (*contender, error) {
+	backend, err := sandbox.StartBackend(sandbox.BackendOptions{MaxRequestBytes: maxBytes})
+	if err != nil {
+		return nil, err
+	}
+	s.closers = append(s.closers, backend.Close)
+	return &contender{name: name, group: group, backend: backend}, nil
+}
+
+// launchSampler runs a command of the sampler, adding what every command's config has.
+func (s *stage) launchSampler(ctx context.Context, c *contender, core int, command, probe, config string) error {
+	binary, err := servers.SamplerBinary()
+	if err != nil {
+		return err
+	}
+	listen, profiler := servers.FreeAddr(), servers.FreeAddr()
+	c.url, c.profiler = "http://"+listen, "http://"+profiler
+	config += fmt.Sprintf("\nhttp: {listen: %q, pprof_listen: %q}\nmemory_limit_mib: %d\n", listen, profiler, s.memoryMiB)
+	return s.launch(ctx, c, core, config, servers.Answers(c.url+probe), nil, binary, command)
+}
+
+// launchCollector runs the collector with one pipeline, and its own metrics off.
+func (s *stage) launchCollector(ctx context.Context, c *contender, core int, config, pipeline string) error {
+	binary, err := servers.CollectorBinary()
+	if err != nil {
+		return err
+	}
+	config += "\nservice:\n  telemetry: {metrics: {level: none}}\n  pipelines: {traces: " + pipeline + "}\n"
+	return s.launch(ctx, c, core, config, func(context.Context) error {
+		if !strings.Contains(c.Log(), "Everything is ready") {
+			return errors.New("it has not logged that it is ready")
+		}
+		return nil
+	}, []string{fmt.Sprint("GOGC=", *gogc)}, binary)
+}
+
+func (s *stage) encoding() string {
+	if s.json {
+		return "otlp_json"
+	}
+	return "otlp_proto"
+}
+
+// rules returns settings that both read, to go inside braces.
+func (s *stage) rules(window time.Duration) string {
+	policies := strings.Join(strings.Fields(strings.Join(s.policies, ", ")), " ")
+	return fmt.Sprintf("decision_wait: %v, sample_on_first_match: true, policies: [%s]", window, policies)
+}
+
+// startSampler returns a sampler that reads nothing until it is given rules.
+func (s *stage) startSampler(ctx context.Context, group string, core int) (*contender, error) {
+	c, err := s.newContender("sampler", group)
+	if err != nil {
+		return nil, err
+	}
+	if c.redis, err = sandbox.StartRedis(); err != nil {
+		return nil, err
+	}
+	s.closers = append(s.closers, c.redis.Close)
+	return c, s.launchSampler(ctx, c, core, "run", "/healthz", fmt.Sprintf(`
+kafka: {brokers: [%q], topics: [%s], group_id: %s, encoding: %s, heartbeat_interval: 500ms}
+redis: {url: %q, key: rules}
+backends: [{endpoint: "http://%s", compression: %s}]
+%s`, s.broker, topic, group, s.encoding(), c.redis.URL, c.backend.Addr, s.export, s.config))
+}
+
+func (c *contender) setRules(rules string) error { return c.redis.Set("rules", "{"+rules+"}") }
+
+// startCollector gives it what it needs to be fast and to lose nothing while
+// it runs: large fetches, room for every trace, caches for late spans, batched
+// exports, and a queue that blocks rather than drops.
+func (s *stage) startCollector(ctx context.Context, core int) (*contender, error) {
+	c, err := s.newContender("collector", "collector")
+	if err != nil {
+		return nil, err
+	}
+	traces := s.corpus.copies * s.corpus.traces
+	return c, s.launchCollector(ctx, c, core, fmt.Sprintf(`
+receivers:
+  kafka:
+    brokers: [%q]
+    traces: {topics: [%s], encoding: %s}
+    group_id: %s
+    initial_offset: earliest
+    heartbeat_interval: 500ms
+    max_fetch_size: 16777216
+    autocommit: {interval: 250ms}
+    message_marking: {after: true}
+processors:
+  tail_sampling: {%s, num_traces: %d, decision_cache: {sampled_cache_size: %[6]d, non_sampled_cache_size: %[6]d}}
+exporters:
+  otlp_grpc:
+    endpoint: %q
+    tls: {insecure: true}
+    compression: %s
+    timeout: 60s
+    sending_queue:
+      block_on_overflow: true
+      sizer: items
+      queue_size: 500000
+      batch: {sizer: items, min_size: 1024, flush_timeout: 200ms}
+`, s.broker, topic, s.encoding(), c.group, s.rules(s.window+s.theirWindow), traces+1, c.backend.Addr, s.export),
+		"{receivers: [kafka], processors: [tail_sampling], exporters: [otlp_grpc]}")
+}
+
+// await waits for a condition. What completes the sentence "it did not".
+func (c *contender) await(ctx context.Context, what string, condition func() bool) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Duration(max(1, *scale)*float64(2*time.Minute)))
+	defer cancel()
+	for !condition() {
+		select {
+		case <-c.Exited():
+			return fmt.Errorf("the %s ended:\n%s", c.name, c.LogTail())
+		default:
+		}
+		if !soak.Sleep(ctx, 50*time.Millisecond) {
+			return fmt.Errorf("the %s did not %s: %w", c.name, what, ctx.Err())
+		}
+	}
+	return nil
+}
+
+// spent returns the cost since start-up.
+func (c *contender) spent() (cost, error) {
+	usage, err := c.Usage()
+	return cost{usage.CPU - c.startUp, usage.PeakRSS}, err
+}
+
+// profile saves a CPU profile of the coming time if profiles are wanted. The function returned waits for it.
+func (s *stage) profile(ctx context.Context, c *contender, length time.Duration) func() error {
+	done := make(chan error, 1)
+	if *profiles == "" {
+		close(done)
+	} else {
+		go func() {
+			profile, err := servers.Get(ctx, fmt.Sprint(c.profiler, "/debug/pprof/profile?seconds=", int(length.Seconds())+1))
+			if err == nil {
+				err = os.WriteFile(filepath.Join(*profiles, s.name+".pprof"), profile, 0o600)
+			}
+			done <- err
+		}()
+	}
+	return func() error { return <-done }
+}

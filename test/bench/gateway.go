@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/tailrace/tailrace/internal/rawgrpc"
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+// gateway sends the same requests to each contender. Both key them by trace,
+// compress with snappy, and answer once Kafka has the records.
+func (s *stage) gateway(ctx context.Context) error {
+	if _, err := s.admin.CreateTopics(ctx, s.partitions, 1, nil, "ours", "theirs"); err != nil {
+		return err
+	}
+	gateway, addr := &contender{name: "gateway"}, servers.FreeAddr()
+	if err := s.launchSampler(ctx, gateway, 0, "gateway", "/readyz", fmt.Sprintf(`
+kafka: {brokers: [%q], topics: [ours]}
+gateway: {grpc: {endpoint: %q}, http: {enabled: false}, producer: {compression: snappy}}`, s.broker, addr)); err != nil {
+		return err
+	}
+	began := time.Now()
+	ours, err := s.send(ctx, gateway, addr)
+	if err != nil {
+		return err
+	}
+	length := time.Since(began)
+	ourSpans, err := s.stored(ctx, "ours")
+	if err != nil {
+		return err
+	}
+	if *profiles != "" {
+		saved := s.profile(ctx, gateway, length)
+		if _, err := s.send(ctx, gateway, addr); err != nil {
+			return err
+		}
+		if err := saved(); err != nil {
+			return err
+		}
+	}
+	gateway.Kill()
+	if !s.withCollector() {
+		s.report.race(s.name, s.corpus.total(), arrivals(ourSpans), ours, nil)
+		return nil
+	}
+
+	collector, addr := &contender{name: "collector"}, servers.FreeAddr()
+	if err := s.launchCollector(ctx, collector, 0, fmt.Sprintf(`
+receivers: {otlp: {protocols: {grpc: {endpoint: %q}}}}
+exporters:
+  kafka:
+    brokers: [%q]
+    traces: {topic: theirs}
+    partition_traces_by_id: true
+    producer: {required_acks: -1, compression: snappy}
+    sending_queue: {wait_for_result: true}`, addr, s.broker), "{receivers: [otlp], exporters: [kafka]}"); err != nil {
+		return err
+	}
+	theirs, err := s.send(ctx, collector, addr)
+	if err != nil {
+		return err
+	}
+	theirSpans, err := s.stored(ctx, "theirs")
+	if err != nil {
+		return err
+	}
+	return s.compare(ourSpans, theirSpans, ours, theirs)
+}
+
+// send exports the corpus, eight requests at a time, and returns what the contender has spent.
+func (s *stage) send(ctx context.Context, c *contender, addr string) (cost, error) {
+	conn, err := grpc.NewClient(addr, grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.ForceCodecV2(rawgrpc.Codec{})))
+	if err != nil {
+		return cost{}, err
+	}
+	defer conn.Close()
+	clients, ctx := errgroup.WithContext(ctx)
+	clients.SetLimit(8)
+	for request := range s.corpus.records(time.Now()) {
+		clients.Go(func() error {
+			return conn.Invoke(ctx, "/"+rawgrpc.Service+"/"+rawgrpc.Method, &mem.BufferSlice{mem.SliceBuffer(request.Value)}, new(mem.BufferSlice))
+		})
+	}
+	if err := clients.Wait(); err != nil {
+		return cost{}, fmt.Errorf("export to the %s: %w", c.name, err)
+	}
+	return c.spent()
+}
+
+// stored reads a topic, which must hold as many spans as were sent.
+func (s *stage) stored(ctx context.Context, topic string) (*sandbox.Ledger, error) {
+	ends, err := s.admin.ListEndOffsets(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	left := 0
+	ends.Each(func(end kadm.ListedOffset) { left += int(end.Offset) })
+	reader, err := kgo.NewClient(kgo.SeedBrokers(s.broker), kgo.ConsumeTopics(topic))
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	ledger := new(sandbox.Ledger)
+	for left > 0 && err == nil {
+		fetches := reader.PollFetches(ctx)
+		left, err = left-fetches.NumRecords(), fetches.Err()
+		fetches.EachRecord(func(record *kgo.Record) {
+			var data tracepb.TracesData
+			err = errors.Join(err, proto.Unmarshal(record.Value, &data))
+			ledger.Enter(data.GetResourceSpans())
+		})
+	}
+	if n := arrivals(ledger); err == nil && n != s.corpus.total() {
+		err = fmt.Errorf("topic %s holds %d spans of the %d sent", topic, n, s.corpus.total())
+	}
+	return ledger, err
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/testbed/soak"
+)
+
+const (
+	topic = "spans"
+	// linger is how much time, by their timestamps, the records of one batch cover.
+	linger = 100 * time.Millisecond
+	// maxBytes lets any record and any request through.
+	maxBytes = 256 << 20
+)
+
+// A stage is one case's broker, traffic and processes.
+type stage struct {
+	workload
+	name, dir string
+	report    *report
+
+	corpus   *corpus
+	broker   string
+	producer *sandbox.Producer
+	admin    *kadm.Client
+	closers  []func()
+}
+
+func (s *stage) start() (err error) {
+	if s.corpus, err = newCorpus(s.workload); err != nil {
+		return err
+	}
+	broker, err := sandbox.StartBroker(topic, s.partitions, kfake.BrokerConfigs(map[string]string{"message.max.bytes": fmt.Sprint(maxBytes)}))
+	if err != nil {
+		return err
+	}
+	s.broker, s.closers = broker.ListenAddrs()[0], append(s.closers, broker.Close)
+
+	options := []kgo.Opt{kgo.ProducerBatchCompression(s.codec), kgo.ManualFlushing(), kgo.MaxBufferedRecords(1 << 30)}
+	if s.whole {
+		options = append(options, kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
+	}
+	if s.producer, err = sandbox.NewProducer([]string{s.broker}, topic, options...); err != nil {
+		return err
+	}
+	s.admin, s.closers = kadm.NewClient(s.producer.Client), append(s.closers, s.producer.Close)
+	return nil
+}
+
+func (s *stage) close() {
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
+	}
+}
+
+func (s *stage) withCollector() bool { return !*samplerOnly && !s.noCollector }
+
+// write sends each batch once its timestamps have come, so a start long ago makes a backlog.
+func (s *stage) write(ctx context.Context, start time.Time) error {
+	var failure atomic.Pointer[error]
+	promise := func(_ *kgo.Record, err error) {
+		if err != nil {
+			failure.Store(&err)
+		}
+	}
+	due := start.Add(linger)
+	for record := range s.corpus.records(start) {
+		if record.Timestamp.After(due) {
+			soak.Sleep(ctx, time.Until(due))
+			if err := s.producer.Flush(ctx); err != nil {
+				return err
+			}
+			due = record.Timestamp.Add(linger)
+		}
+		s.producer.Produce(ctx, record, promise)
+	}
+	if err := s.producer.Flush(ctx); err != nil || failure.Load() == nil {
+		return err
+	}
+	return fmt.Errorf("produce: %w", *failure.Load())
+}
+
+func (s *stage) writeBacklog(ctx context.Context) error {
+	return s.write(ctx, time.Now().Add(-s.corpus.duration(s.corpus.total())-time.Hour))
+}
+
+// awaitCommits waits until a contender's group has committed all that a topic holds now.
+func (s *stage) awaitCommits(ctx context.Context, c *contender, topic, group string) error {
+	ends, err := s.admin.ListEndOffsets(ctx, topic)
+	if err := errors.Join(err, ends.Error()); err != nil {
+		return err
+	}
+	return c.await(ctx, "commit all of "+topic, func() bool {
+		commits, _ := s.admin.FetchOffsets(ctx, group) // a new group is unknown
+		passed := true
+		ends.Each(func(end kadm.ListedOffset) {
+			commit, _ := commits.Lookup(topic, end.Partition)
+			passed = passed && commit.At >= end.Offset
+		})
+		return passed
+	})
+}
