@@ -91,8 +91,8 @@ func (p *partition) readOnce(cursor *kafka.Cursor) error {
 		if p.c.CheckKeys && p.c.partitionCount.Load() > 1 && p.c.keys.scattered(keys) {
 			p.c.fail(ErrUnkeyed)
 		}
-		p.mu.Unlock()
 		spans.Release()
+		p.mu.Unlock()
 		reader.Release()
 	}
 	p.update(func(w *window.Window) { w.Skip(cursor.Offset) })

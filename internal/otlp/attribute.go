@@ -42,6 +42,27 @@ func (a Attributes) Get(key string) (Value, bool) {
 	return nil, false
 }
 
+// Find is Get for several keys in one pass. It sets values[i] for keys[i], to nil if that has no value.
+func (a Attributes) Find(keys []string, values []Value) {
+	clear(values)
+	for at, missing := 0, len(keys); at < len(a.msg) && missing > 0; {
+		t, lo, hi := field(a.msg, at)
+		if t == 0 {
+			return
+		}
+		if at = hi; t != a.tag {
+			continue
+		}
+		key, value := keyValue(a.msg[lo:hi])
+		for i := range keys {
+			if string(key) == keys[i] && values[i] == nil && value != nil {
+				values[i] = value
+				missing--
+			}
+		}
+	}
+}
+
 // Len counts the attributes.
 func (a Attributes) Len() int {
 	n := 0
@@ -52,6 +73,17 @@ func (a Attributes) Len() int {
 }
 
 func keyValue(pair []byte) (key []byte, value Value) {
+	// Fast path: two short fields and nothing else, in either order.
+	if len(pair) >= 4 && len(pair) < 0x80 {
+		if second := 2 + int(pair[1]); second+2 <= len(pair) && second+2+int(pair[second+1]) == len(pair) {
+			switch a, b := tag(pair[0]), tag(pair[second]); {
+			case a == tagKey && b == tagValue:
+				return pair[2:second], pair[second+2:]
+			case a == tagValue && b == tagKey:
+				return pair[second+2:], pair[2:second]
+			}
+		}
+	}
 	// Fast path: a short pair is a key and a value, in either order, each with one byte of length.
 	if n := len(pair); n >= 4 && n < 0x80 {
 		if second := 2 + int(pair[1]); second+2 <= n && second+2+int(pair[second+1]) == n {

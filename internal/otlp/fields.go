@@ -65,7 +65,9 @@ func (s *Span) TraceState() []byte { return single(s.Raw, tagTraceState) }
 func (s *Span) StatusMessage() []byte { return single(single(s.Raw, tagStatus), tagStatusMessage) }
 
 // Attributes are the span's own attributes.
-func (s *Span) Attributes() Attributes { return Attributes{s.Raw, tagAttribute} }
+func (s *Span) Attributes() Attributes {
+	return Attributes{s.Raw[s.attributesLo:s.attributesHi], tagAttribute}
+}
 
 // DroppedAttributes is how many attributes the span's producer left out.
 func (s *Span) DroppedAttributes() uint32 { return uint32(singleVarint(s.Raw, tagDroppedAttributes)) }

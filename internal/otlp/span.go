@@ -40,8 +40,9 @@ type Span struct {
 	next  int32   // index of the next span of the same piece, or 0
 
 	// Noted in passing, since span metrics ask for them of every span.
-	kind           tracepb.Span_SpanKind
-	nameLo, nameHi uint32 // in Raw
+	kind                       tracepb.Span_SpanKind
+	nameLo, nameHi             uint32 // in Raw
+	attributesLo, attributesHi uint32 // the part of Raw from the first attribute to the last
 }
 
 var (
@@ -60,9 +61,14 @@ func (s *Span) read() error {
 	s.Root = true
 	for at := 0; at < len(raw); {
 		t, lo, hi := field(raw, at)
+		start := at
 		at = hi
 		switch t {
 		case tagAttribute:
+			if s.attributesHi == 0 {
+				s.attributesLo = uint32(start)
+			}
+			s.attributesHi = uint32(hi)
 		case tagName:
 			s.nameLo, s.nameHi = uint32(lo), uint32(hi)
 		case tagKind:

@@ -29,9 +29,16 @@ type Batch struct {
 	entries [batchEntries]entry // they keep their buffers between merges
 	used    int
 
-	// Scratch. The values are by dimension, and nil where there is none.
-	key                key
-	ofResource, ofSpan []otlp.Value
+	resources [512]resource // a cache, by hash
+
+	key    key          // scratch
+	values []otlp.Value // scratch: by dimension, and nil where there is none
+}
+
+// resource is what a resource gives the keys of its spans.
+type resource struct {
+	hash   uint64 // of its bytes; seeded, so that two agree only by a chance of 2^-64
+	values key    // the service, then each dimension; empty in an unused slot
 }
 
 type entry struct {
@@ -40,10 +47,7 @@ type entry struct {
 }
 
 func newBatch(m *Metrics) *Batch {
-	return &Batch{
-		metrics: m, seed: maphash.MakeSeed(), byHash: map[uint64]*entry{},
-		ofResource: make([]otlp.Value, len(m.dimensions)), ofSpan: make([]otlp.Value, len(m.dimensions)),
-	}
+	return &Batch{metrics: m, seed: maphash.MakeSeed(), byHash: map[uint64]*entry{}, values: make([]otlp.Value, len(m.dimensions))}
 }
 
 // Borrow returns an empty batch. Its spans show in the metrics once it is released.
@@ -58,8 +62,7 @@ func (m *Metrics) Borrow() *Batch {
 func (b *Batch) Release() {
 	if b != nil {
 		b.flush()
-		clear(b.ofResource) // they would pin the fetch
-		clear(b.ofSpan)
+		clear(b.values) // they would pin the fetch
 		b.metrics.batches.Put(b)
 	}
 }
@@ -76,30 +79,51 @@ func (b *Batch) Add(pieces []otlp.Piece) {
 		return
 	}
 	var (
-		resource *otlp.Envelope
-		service  int // the length of the key's part that holds it
+		envelope          *otlp.Envelope
+		service, defaults key
 	)
 	for i := range pieces {
 		if pieces[i].ID.IsZero() {
 			continue
 		}
 		for scope, span := range pieces[i].Spans() {
-			if scope.Resource != resource {
-				resource = scope.Resource
-				name, _ := scope.ResourceAttributes().Get("service.name")
-				b.key = b.key[:0].withAttribute(name)
-				service = len(b.key)
-				b.findDimensions(b.ofResource, scope.ResourceAttributes())
+			if scope.Resource != envelope {
+				envelope = scope.Resource
+				service, defaults = b.resourceValues(scope).cut()
 			}
-			b.key = b.key[:service].with(span.Name()).with(kindOf(span))
-			b.findDimensions(b.ofSpan, span.Attributes())
-			for d, value := range b.ofSpan {
-				if value == nil {
-					value = b.ofResource[d]
-				}
-				b.key = b.key.withAttribute(value)
+			b.key = append(b.key[:0], service...).with(span.Name()).with(kindOf(span))
+			if len(b.values) > 0 {
+				b.addDimensions(span, defaults)
 			}
 			b.count(b.entry(), span)
+		}
+	}
+}
+
+// resourceValues reads a resource only if it is not in the cache: a pod repeats its own in every record.
+func (b *Batch) resourceValues(scope *otlp.Scope) key {
+	hash := maphash.Bytes(b.seed, scope.Resource.Header)
+	r := &b.resources[hash%uint64(len(b.resources))]
+	if r.hash != hash || len(r.values) == 0 {
+		service, _ := scope.ResourceAttributes().Get("service.name")
+		r.hash, r.values = hash, r.values[:0].withAttribute(service)
+		scope.ResourceAttributes().Find(b.metrics.dimensions, b.values)
+		for _, value := range b.values {
+			r.values = r.values.withAttribute(value)
+		}
+	}
+	return r.values
+}
+
+// addDimensions extends the scratch key by the span's values or, where it has none, by the defaults.
+func (b *Batch) addDimensions(span *otlp.Span, defaults key) {
+	span.Attributes().Find(b.metrics.dimensions, b.values)
+	for _, value := range b.values {
+		var fallback key
+		if fallback, defaults = defaults.cut(); value == nil {
+			b.key = append(b.key, fallback...)
+		} else {
+			b.key = b.key.withAttribute(value)
 		}
 	}
 }
@@ -109,26 +133,6 @@ func kindOf(span *otlp.Span) []byte {
 		return kinds[kind]
 	}
 	return kinds[tracepb.Span_SPAN_KIND_UNSPECIFIED]
-}
-
-// findDimensions takes each dimension's first value, in one pass.
-func (b *Batch) findDimensions(values []otlp.Value, attributes otlp.Attributes) {
-	missing := len(values)
-	if missing == 0 {
-		return
-	}
-	clear(values)
-	for name, value := range attributes.All() {
-		for d, dimension := range b.metrics.dimensions {
-			if string(name) == dimension && values[d] == nil {
-				values[d] = value
-				missing--
-			}
-		}
-		if missing == 0 {
-			return
-		}
-	}
 }
 
 // entry finds or starts the entry for the scratch key.

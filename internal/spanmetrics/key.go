@@ -35,10 +35,14 @@ func (k key) withAttribute(value otlp.Value) key {
 	return k.with(typed.AppendText(text[:0]))
 }
 
+// cut splits off the first value.
+func (k key) cut() (first, rest key) { return k[:1+k[0]], k[1+k[0]:] }
+
 func (k key) values() (values []string) {
 	for len(k) > 0 {
-		end := 1 + int(k[0])
-		values, k = append(values, string(k[1:end])), k[end:]
+		var first key
+		first, k = k.cut()
+		values = append(values, string(first[1:]))
 	}
 	return values
 }

@@ -42,6 +42,7 @@ func text(key, value string) *commonpb.KeyValue {
 // request encodes spans of the service "cart". Both ~~ and ^^ stand for bytes that are not UTF-8.
 func request(spans ...*tracepb.Span) []byte {
 	for _, span := range spans {
+		span.SpanId = []byte("01234567")
 		if span.TraceId == nil {
 			span.TraceId = []byte("0123456789abcdef")
 		}
