@@ -64,7 +64,7 @@ func unlessInterrupted(ctx context.Context, err error) error {
 
 func (s *stage) play(ctx context.Context, o Options, out io.Writer) error {
 	d := &show{
-		stage: s, shop: shop.New(shop.Typical(rand.Uint64())), // a user's backend may still have an earlier run's IDs
+		stage: s, shop: shop.New(s.traffic),
 		audit: newAudit(s.backend.Ledger), narrator: newNarrator(out), newest: map[int32]*kgo.Record{},
 	}
 	d.narrator.welcome(s, o)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -26,6 +27,7 @@ import (
 	"github.com/tailrace/tailrace/internal/rules"
 	"github.com/tailrace/tailrace/internal/sandbox"
 	"github.com/tailrace/tailrace/internal/service"
+	"github.com/tailrace/tailrace/internal/shop"
 )
 
 const (
@@ -44,6 +46,7 @@ var samples embed.FS
 type stage struct {
 	dir      string // holds the config and the sample rules
 	cfg      api.Config
+	traffic  shop.Options
 	broker   *sandbox.Broker
 	backend  *sandbox.Backend
 	producer *sandbox.Producer
@@ -54,6 +57,7 @@ type stage struct {
 
 // set starts the stand-ins and binds every port. Call close even if it fails.
 func (s *stage) set(ctx context.Context, o Options, log *slog.Logger) (err error) {
+	s.traffic = shop.Typical(rand.Uint64()) // a user's backend may still have an earlier run's IDs
 	if s.dir, err = os.MkdirTemp("", "tailrace-demo-"); err != nil {
 		return err
 	}

@@ -1,0 +1,150 @@
+package demo
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/rules"
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/shop"
+	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+const anyPort = "127.0.0.1:0"
+
+var freePorts = Ports{anyPort, anyPort, anyPort}
+
+// terminal is what a user sees.
+type terminal struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (term *terminal) Write(text []byte) (int, error) {
+	term.mu.Lock()
+	defer term.mu.Unlock()
+	return term.text.Write(text)
+}
+
+// await returns the groups of the pattern's first match.
+func (term *terminal) await(t *testing.T, pattern string) (groups []string) {
+	t.Helper()
+	testbed.Eventually(t, pattern, func() bool {
+		term.mu.Lock()
+		defer term.mu.Unlock()
+		groups = regexp.MustCompile(pattern).FindStringSubmatch(term.text.String())
+		return groups != nil
+	})
+	return groups[1:]
+}
+
+func logger(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
+
+func TestEveryErrorTraceReachesBothBackends(t *testing.T) {
+	t.Parallel()
+	own, term := testbed.Backend(t, sandbox.BackendOptions{}), new(terminal)
+	testbed.Check(t, Run(t.Context(), Options{Duration: new(2 * time.Second), Backend: own.Addr, Ports: freePorts}, term, logger(t)))
+	term.await(t, `Kept \d+ of the [1-9]\d* traces.*\nError traces: \d+ whole at the backend, 0 missing\.\n$`)
+	if kept := term.await(t, `Kept (\d+) of`)[0]; kept != strconv.Itoa(own.Totals().Traces) {
+		t.Errorf("it kept %s traces, and the user's backend has %d", kept, own.Totals().Traces)
+	}
+}
+
+func TestAUserFollowsTheWelcome(t *testing.T) {
+	t.Parallel()
+	taken, err := new(net.ListenConfig).Listen(t.Context(), "tcp", anyPort)
+	testbed.Check(t, err)
+	defer taken.Close()
+	addr, own, term := taken.Addr().String(), testbed.Backend(t, sandbox.BackendOptions{}), new(terminal)
+	ctx, interrupt := context.WithCancel(t.Context())
+	ended := make(chan error, 1)
+	go func() {
+		ended <- Run(ctx, Options{Backend: own.Addr, Ports: Ports{addr, addr, addr}, Program: "sampler"}, term, logger(t))
+	}()
+
+	_, err = servers.Get(ctx, term.await(t, `Status page +(\S+)`)[0])
+	testbed.Check(t, err)
+
+	mine := shop.New(shop.Options{ErrorShare: 1}).Next(time.Now())
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, term.await(t, `OTLP/HTTP (\S+)`)[0]+"/v1/traces", bytes.NewReader(shop.Encode(mine.Fragments...)))
+	testbed.Check(t, err)
+	request.Header.Set("Content-Type", "application/x-protobuf")
+	response, err := http.DefaultClient.Do(request)
+	testbed.Check(t, err)
+	response.Body.Close()
+	testbed.Eventually(t, "the user's own trace", func() bool { return own.Has(mine) })
+
+	files := term.await(t, `sampler rules push (\S+) --config (\S+)`)
+	cfg, err := api.LoadConfig(files[1])
+	testbed.Check(t, err)
+	store, err := rules.OpenStore(cfg, logger(t))
+	testbed.Check(t, err)
+	defer store.Close()
+	document, err := rules.ReadFile(files[0], nil)
+	testbed.Check(t, err)
+	testbed.Check(t, rules.Validate(document).Err(true))
+	_, err = store.Push(ctx, document, rules.Edit{})
+	testbed.Check(t, err)
+	term.await(t, `(?s)New rules are in force.*checkouts [1-9]`)
+
+	interrupt()
+	testbed.Check(t, <-ended)
+	term.await(t, `0 missing`)
+	if _, err := os.Stat(files[1]); err == nil {
+		t.Error("the config outlives the demo")
+	}
+}
+
+func TestABackendThatLosesErrorsFailsTheDemo(t *testing.T) {
+	t.Parallel()
+	s, o := new(stage), Options{Duration: new(500 * time.Millisecond), Ports: freePorts}
+	defer s.close()
+	testbed.Check(t, s.set(t.Context(), o, logger(t)))
+	s.traffic.ErrorShare = 1
+	s.backend.SetHook(func(_ context.Context, request *sandbox.Request) error {
+		request.ResourceSpans[0] = new(tracepb.ResourceSpans)
+		return nil
+	})
+	if err := s.play(t.Context(), o, t.Output()); err == nil || !strings.Contains(err.Error(), "without reaching the backend whole") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestBadOptionsAreNamed(t *testing.T) {
+	gone := testbed.Backend(t, sandbox.BackendOptions{})
+	gone.Close()
+	for want, o := range map[string]Options{
+		"--duration must be more":       {Duration: new(time.Duration(0))},
+		"--backend: expected host:port": {Backend: "jaeger"},
+		"--backend: has a path":         {Backend: "http://127.0.0.1:1/v1/traces"},
+		"--backend " + gone.Addr:        {Backend: gone.Addr},
+	} {
+		o.Ports = freePorts
+		if err := Run(t.Context(), o, t.Output(), logger(t)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestAShellReadsBackAnyPath(t *testing.T) {
+	for _, path := range []string{"/tmp/a-1/b.yaml", `/Jo's "files"/$HOME; *`} {
+		if got, err := exec.CommandContext(t.Context(), "sh", "-c", "printf %s "+shellWord(path)).Output(); string(got) != path {
+			t.Errorf("got %s, %v; want %s", got, err, path)
+		}
+	}
+}

@@ -1,0 +1,114 @@
+//go:build real
+
+package real_test
+
+import (
+	"context"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/shop"
+	"github.com/tailrace/tailrace/internal/testbed"
+)
+
+// throttleFetches makes the broker, while the flag is set, give each fetch one batch after a second.
+func throttleFetches(broker *sandbox.Broker) *atomic.Bool {
+	throttled := new(atomic.Bool)
+	broker.ControlKey(kmsg.Fetch.Int16(), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		if throttled.Load() {
+			request.(*kmsg.FetchRequest).MaxBytes = 1
+			broker.SleepControl(func() { time.Sleep(time.Second) })
+		}
+		return nil, nil, false
+	})
+	return throttled
+}
+
+// keepSending writes about 450 records a second until the test ends.
+func keepSending(t *testing.T, producer *sandbox.Producer) {
+	var sending sync.WaitGroup
+	t.Cleanup(sending.Wait)
+	sending.Go(func() {
+		traffic := shop.New(shop.Options{ErrorShare: 0.1})
+		for range time.Tick(100 * time.Millisecond) {
+			if err := producer.Send(t.Context(), traffic.Take(20, time.Now())...); t.Context().Err() != nil {
+				return
+			} else if err != nil {
+				t.Error(err)
+			}
+		}
+	})
+}
+
+// The autoscaler multiplies the replica count by the chart's query over the threshold.
+func TestScalingSignalFollowsWhatReplicasCanCure(t *testing.T) {
+	const threshold = 400
+	broker, backend := testbed.Broker(t, "spans", 2), testbed.Backend(t, sandbox.BackendOptions{})
+	throttled := throttleFetches(broker)
+	sampler := startSampler(t, standInConfig(broker, backend, writeFile(t, filepath.Join(t.TempDir(), "rules.yaml"),
+		"{decision_wait: 4s, policies: [{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}]}")))
+	testbed.Check(t, sampler.AwaitReady(t.Context()))
+	p, query := startPrometheus(t, map[string][]string{"tailrace": {sampler.Addr}}), scalerQuery(t, threshold)
+	keepSending(t, testbed.Producer(t, broker.ListenAddrs(), "spans"))
+
+	one := func(expression string) float64 {
+		t.Helper()
+		values := p.query(t, expression)
+		if len(values) != 1 {
+			t.Fatalf("KEDA needs one value, and got %v from %s", values, expression)
+		}
+		return values[0]
+	}
+	signal := func() float64 { return one(query) }
+	unread := func() float64 { return one("sum(tailrace_partition_unread_records)") }
+	committedLag := func() float64 { return one("sum(tailrace_partition_uncommitted_records) or vector(0)") }
+	awaitSteadyState := func() {
+		t.Helper()
+		var calmSince time.Time
+		testbed.Eventually(t, "three seconds with the signal near zero, and committed lag above the threshold", func() bool {
+			if calmSince.IsZero() || backend.Totals().Traces == 0 || committedLag() <= threshold || signal() > threshold/4 {
+				calmSince = time.Now()
+			}
+			return time.Since(calmSince) > 3*time.Second
+		})
+		t.Logf("steady: signal %v, committed lag %v", signal(), committedLag())
+	}
+
+	awaitSteadyState()
+
+	throttled.Store(true)
+	testbed.Eventually(t, "an overload to ask for more replicas", func() bool { return signal() > threshold })
+	first := signal()
+	testbed.Eventually(t, "the signal to go on rising", func() bool { return signal() > first+threshold })
+	t.Logf("overloaded: signal %v, committed lag %v", signal(), committedLag())
+	throttled.Store(false)
+	awaitSteadyState()
+
+	backend.SetHook(func(context.Context, *sandbox.Request) error { return status.Error(codes.Unavailable, "down") })
+	holdsUntil := func(what string, done func() bool) {
+		t.Helper()
+		testbed.Eventually(t, what, func() bool {
+			finished := done()
+			if got := signal(); got > threshold {
+				t.Fatalf("in a backend outage the signal is %v, which asks for more replicas", got)
+			}
+			return finished
+		})
+	}
+	before := committedLag()
+	holdsUntil("the outage to show", func() bool { return one("tailrace_export_blocked") == 1 && committedLag() > before+threshold })
+	throttled.Store(true) // as in a long outage, when memory fills and reading stops
+	holdsUntil("unread records to pile up", func() bool { return unread() > 3*threshold })
+	if got := signal(); got != threshold {
+		t.Errorf("in a backend outage the signal is %v; want the threshold, which holds the count", got)
+	}
+	t.Logf("outage: signal %v, unread %v, committed lag %v", signal(), unread(), committedLag())
+}
