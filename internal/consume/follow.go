@@ -72,11 +72,15 @@ func (p *partition) admit() bool {
 	return behind && !p.paused
 }
 
+// checkEvery is how many records, or KiB, a window may take beyond its budget.
+const checkEvery = 2048
+
 func (p *partition) readOnce(cursor *kafka.Cursor) error {
 	var (
-		reader *otlp.RecordReader
-		spans  *spanmetrics.Batch
-		keys   keyed.Count
+		reader    *otlp.RecordReader
+		spans     *spanmetrics.Batch
+		keys      keyed.Count
+		unchecked int
 	)
 	_, err := p.c.Log.Read(p.running, cursor, math.MaxInt, func(r *kafka.Record) bool {
 		if reader == nil {
@@ -85,7 +89,12 @@ func (p *partition) readOnce(cursor *kafka.Cursor) error {
 			p.mu.Lock()
 		}
 		p.ingest(r, reader, &keys, spans)
-		return true
+		// A compressed fetch can hold any number of records, so memory is checked within it too.
+		if unchecked += 1 + len(r.Value)>>10; unchecked < checkEvery {
+			return true
+		}
+		unchecked = 0
+		return !p.window.Full()
 	})
 	if reader != nil {
 		if p.c.CheckKeys && p.c.partitionCount.Load() > 1 && p.c.keys.scattered(keys) {

@@ -51,7 +51,7 @@ func (j *Judge) Decide(id otlp.TraceID, s Summary, at time.Duration) Verdict {
 	}
 	j.unstarted = nil
 	v := j.rules.decide(j.consider(id, s, at))
-	if j.rules.enforced > 0 && hashID(id, enforcementSeed) < j.rules.enforced {
+	if j.rules.forwards(id) {
 		v.Forwarded, v.Threshold = true, 0 // all of these are sent, so each stands only for itself
 	}
 	return v
@@ -59,6 +59,10 @@ func (j *Judge) Decide(id otlp.TraceID, s Summary, at time.Duration) Verdict {
 
 // enforcementSeed keeps the roll-out's choice of traces independent of every policy's.
 const enforcementSeed = 0x656e666f726365
+
+func (r *Rules) forwards(id otlp.TraceID) bool {
+	return r.enforced > 0 && hashID(id, enforcementSeed) < r.enforced
+}
 
 func (r *Rules) decide(t *trace) Verdict {
 	if r.tooLarge(t.Summary) {
@@ -110,6 +114,21 @@ func (j *Judge) Reopens(id otlp.TraceID, s Summary) bool {
 		}
 	}
 	return j.rules.ceiling != nil && j.rules.ceiling.promotes(t, j.rules)
+}
+
+// Leans reports whether a trace would be sent as it stands, if every budget had room.
+func (j *Judge) Leans(id otlp.TraceID, s Summary) bool {
+	t := j.consider(id, s, 0)
+	t.states = nil
+	votes := func(drop bool) bool {
+		for i := range j.rules.policies {
+			if p := &j.rules.policies[i]; p.drop == drop && p.vote(t, 0).keep {
+				return true
+			}
+		}
+		return false
+	}
+	return votes(false) && !votes(true) || j.rules.forwards(id)
 }
 
 // Matches reports, for each top-level policy in the order of Rules.Names, whether it matches

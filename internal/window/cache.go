@@ -2,6 +2,7 @@ package window
 
 import (
 	"encoding/binary"
+	"iter"
 	"sync"
 
 	"github.com/tailrace/tailrace/internal/otlp"
@@ -11,7 +12,7 @@ const chunkSize = 32 << 10
 
 // Cache is the memory in which all windows keep span bytes. A window that
 // finds it full caches nothing, and reads from Kafka again what it keeps.
-// Evicting instead would always take the bytes that are needed next.
+// Making room would take the oldest bytes, which are needed next.
 type Cache struct {
 	mu     sync.Mutex // taken once a chunk
 	fresh  []byte     // never touched, so not resident
@@ -61,7 +62,7 @@ func (c *Cache) takeBack(chunks [][]byte) {
 	c.free = append(c.free, chunks...)
 }
 
-// tape is one window's part of the cache: a stream of pieces, each behind its
+// tape is a window's part of the cache: a stream of pieces, each behind its
 // length, that is written at its tail and given back from its head.
 type tape struct {
 	cache      *Cache
@@ -74,10 +75,9 @@ const (
 	maxTape    = 3 << 30 // keeps the tail from wrapping onto the head
 )
 
-// put writes a piece at the tail, if the cache has room.
-func (t *tape) put(p *otlp.Piece) (ok bool) {
-	need := lengthSize + p.Size()
-	if short := int(t.tail-t.head) + need - len(t.chunks)*chunkSize; short > 0 {
+// open makes room for a piece and writes its length, unless the cache is too full.
+func (t *tape) open(size int) (ok bool) {
+	if short := int(t.tail-t.head) + lengthSize + size - len(t.chunks)*chunkSize; short > 0 {
 		if len(t.chunks)*chunkSize+short > maxTape {
 			return false
 		}
@@ -85,18 +85,23 @@ func (t *tape) put(p *otlp.Piece) (ok bool) {
 			return false
 		}
 	}
-	if room := t.from(t.tail); need <= len(room) {
-		p.AppendTo(binary.LittleEndian.AppendUint32(room[:0], uint32(p.Size())))
-		t.tail += uint32(need)
-		return true
-	}
-	encoded := p.Whole()
-	if encoded == nil {
-		encoded = p.AppendTo(make([]byte, 0, p.Size()))
-	}
 	var length [lengthSize]byte
-	t.write(binary.LittleEndian.AppendUint32(length[:0], uint32(len(encoded))))
-	t.write(encoded)
+	t.write(binary.LittleEndian.AppendUint32(length[:0], uint32(size)))
+	return true
+}
+
+// put writes a piece at the tail, if there is room.
+func (t *tape) put(p *otlp.Piece) bool {
+	if !t.open(p.Size()) {
+		return false
+	}
+	if whole := p.Whole(); whole != nil {
+		t.write(whole)
+	} else if room := t.from(t.tail); p.Size() <= len(room) {
+		t.tail += uint32(len(p.AppendTo(room[:0])))
+	} else {
+		t.write(p.AppendTo(make([]byte, 0, p.Size())))
+	}
 	return true
 }
 
@@ -113,20 +118,26 @@ func (t *tape) write(b []byte) {
 	}
 }
 
-func (t *tape) read(dst []byte, position uint32) {
-	for len(dst) > 0 {
-		n := copy(dst, t.from(position))
-		dst, position = dst[n:], position+uint32(n)
+// sizeAt reads the length of the piece at a position.
+func (t *tape) sizeAt(position uint32) int {
+	var length [lengthSize]byte
+	if n := copy(length[:], t.from(position)); n < lengthSize {
+		copy(length[n:], t.from(position+uint32(n)))
 	}
+	return int(binary.LittleEndian.Uint32(length[:]))
 }
 
-// get copies the piece at a position to the end of dst, and returns what is left before it.
-func (t *tape) get(dst []byte, position uint32) []byte {
-	var length [lengthSize]byte
-	t.read(length[:], position)
-	rest := len(dst) - int(binary.LittleEndian.Uint32(length[:]))
-	t.read(dst[rest:], position+lengthSize)
-	return dst[:rest]
+// piece yields the bytes of the piece at a position, chunk by chunk.
+func (t *tape) piece(position uint32) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for at, left := position+lengthSize, t.sizeAt(position); left > 0; {
+			part := t.from(at)
+			part = part[:min(left, len(part))]
+			if at, left = at+uint32(len(part)), left-len(part); !yield(part) {
+				return
+			}
+		}
+	}
 }
 
 // trim gives back the chunks that lie wholly before a position.

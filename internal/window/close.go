@@ -107,15 +107,6 @@ func (w *Window) refoldFromCache(n uint32, s *otlp.Scanner) bool {
 	return true
 }
 
-// fromCache fills a request of the episode's size with its pieces, oldest first.
-func (w *Window) fromCache(e *episode, request []byte) []byte {
-	rest := request
-	for r := range w.refsOf(e) {
-		rest = w.tape.get(rest, r.position)
-	}
-	return request
-}
-
 // decide judges an episode whose summary covers the whole trace.
 func (w *Window) decide(t task) {
 	id, summary := w.episodes.at(t.episode).id, w.summaries.row(t.episode)

@@ -130,6 +130,7 @@ func (w *Window) assign(job *Job, t task, gather bool) {
 	}
 	if gather && !e.is(uncached) && !t.rescue {
 		trace.Request = w.fromCache(e, trace.Request[:t.size])
+		e.flags |= uncached // not worth keeping now
 	} else {
 		trace.Lost = trace.Spans // until they are supplied
 		for _, offset := range w.offsetsOf(e, t.rescue, nil) {

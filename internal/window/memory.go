@@ -25,6 +25,12 @@ func (w *Window) tables() int {
 
 func (w *Window) over() bool { return w.Footprint() > min(w.budget, maxBudget) }
 
+// Full reports whether the window is over its budget, having forgotten what it can.
+func (w *Window) Full() bool {
+	w.forget()
+	return w.over()
+}
+
 // reclaim frees what the oldest settled episodes held, which moves the commit point.
 func (w *Window) reclaim() {
 	for w.episodes.len() > 0 && w.episodes.at(w.episodes.head).state == settled {
@@ -38,11 +44,7 @@ func (w *Window) reclaim() {
 	for w.refs.head != oldest {
 		w.refs.pop()
 	}
-	if w.refs.len() == 0 {
-		w.tape.clear()
-	} else {
-		w.tape.trim(w.refs.at(oldest).position)
-	}
+	w.trimTapes()
 	w.forget()
 }
 

@@ -50,7 +50,7 @@ type Window struct {
 	summaries fifo[uint64] // a row for each episode, under the same number
 	refs      fifo[ref]
 	byID      index // the newest episode of each unsettled trace
-	tape      tape
+	retention
 
 	nextDue uint32     // no episode before it is open
 	roots   fifo[root] // episodes that close early because their root has come
@@ -65,8 +65,10 @@ type Window struct {
 	tally    Tally
 	held     int // spans
 
-	entry   journal.Entry // scratch
-	request []byte        // scratch
+	// Scratch space.
+	entry     journal.Entry
+	request   []byte
+	positions []uint32
 }
 
 // An episode is the records of a trace that are judged or sent together: those
@@ -98,6 +100,8 @@ const (
 	stale                      // the summary was not folded under the present rules
 	rooted                     // it is in roots
 	uncached                   // the cache lacks some of its pieces
+	letGo                      // on purpose, and it still looks like one to drop
+	likely                     // its pieces are on that tape
 )
 
 func (e *episode) is(f flags) bool { return e.flags&f != 0 }
@@ -105,7 +109,7 @@ func (e *episode) is(f flags) bool { return e.flags&f != 0 }
 // A ref is one record's share of an episode.
 type ref struct {
 	offset   int64
-	position uint32 // on the tape: where its piece is, or would have been
+	position uint32 // on the episode's tape: where its piece is, or would have been
 	previous uint32 // the episode's ref before it
 }
 
@@ -123,7 +127,7 @@ func New(c Config) *Window {
 		summaries: fifo[uint64]{width: c.Rules.Width()},
 		refs:      fifo[ref]{width: 1},
 		roots:     fifo[root]{width: 1},
-		tape:      tape{cache: c.Cache},
+		retention: retention{recent: tape{cache: c.Cache}, likely: tape{cache: c.Cache}, reach: firstReach},
 		verdicts:  newVerdicts(),
 	}
 	w.byID = newIndex(func(n uint32) otlp.TraceID { return w.episodes.at(n).id })
@@ -151,7 +155,7 @@ func (w *Window) Add(offset int64, timestamp time.Duration, pieces []otlp.Piece)
 		e.spans += uint32(p.Len)
 		w.held += p.Len
 		w.tally.Read += p.Len
-		e.last = w.refs.push(ref{offset: offset, position: w.tape.tail, previous: e.last})
+		e.last = w.refs.push(ref{offset: offset, position: w.tapeOf(e).tail, previous: e.last})
 		if p.ID.IsZero() {
 			continue
 		}
@@ -159,17 +163,16 @@ func (w *Window) Add(offset int64, timestamp time.Duration, pieces []otlp.Piece)
 			w.tally.Late += p.Len
 		}
 		e.size = uint32(min(int(e.size)+p.Size(), math.MaxUint32))
-		if !e.is(uncached) && !w.tape.put(p) {
-			e.flags |= uncached
-		}
 		if !e.is(stale) {
 			w.judge.Fold(w.summaries.row(n), p)
 		}
+		w.cache(n, e, p)
 		if w.rules.RootWait > 0 && !e.is(rooted) && hasRoot(p) {
 			e.flags |= rooted
 			w.roots.push(root{offset, n})
 		}
 	}
+	w.sift()
 }
 
 // Reject takes a record that cannot be read at all. With invalid spans, such
@@ -247,7 +250,8 @@ func (w *Window) SetRules(rules *policy.Rules, partitions int) {
 
 // Close gives the window's bytes back to the cache. Unsettled spans are left to the next owner.
 func (w *Window) Close() {
-	w.tape.clear()
+	w.recent.clear()
+	w.likely.clear()
 	w.tally.HandedOver += w.held
 	w.held = 0
 }

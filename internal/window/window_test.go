@@ -289,7 +289,7 @@ func TestATraceThatNeverEndsDoesNotPinTheCommit(t *testing.T) {
 func TestNewRulesJudgeOpenTraces(t *testing.T) {
 	for _, cache := range []int{0, 1 << 20} {
 		s := newScene(t, byStatus)
-		s.tape.cache = NewCache(make([]byte, cache))
+		s.recent.cache = NewCache(make([]byte, cache))
 		s.read(hour, span{trace: 1, number: 1, is: failure}, span{trace: 2, number: 2, is: "vip"})
 		s.idle(wait/2, 0)
 		s.SetRules(rulesOf(t, "policies: [{name: vip, type: string_attribute, string_attribute: {key: is, values: [vip]}}]"), 1)
@@ -330,5 +330,29 @@ func TestMemory(t *testing.T) {
 	}
 	if tally := s.Drain(); tally.Early == 0 || tally.Forgotten == 0 {
 		t.Errorf("the last resort was not counted: %+v", tally)
+	}
+}
+
+func TestOnlyLikelyTracesStayCached(t *testing.T) {
+	s := newScene(t, byStatus)
+	s.reach = minReach
+	var want [][]uint64
+	const traces, lateBy = 3000, 100 // 3 MB in all, against a cache of 1 MiB
+	for i := range uint64(traces) {
+		s.read(hour, span{trace: 1 + i, number: 2 * i, padding: 1000})
+		if failing := i - lateBy; i >= lateBy && i%20 == 0 {
+			s.read(hour, span{trace: 1 + failing, number: 2*failing + 1, is: failure})
+			want = append(want, []uint64{2 * failing, 2*failing + 1})
+		}
+	}
+	s.idle(2*wait, 0)
+	got := s.deliver()
+	slices.SortFunc(got, slices.Compare)
+	if !slices.EqualFunc(got, want, slices.Equal) {
+		t.Errorf("sent %v", got)
+	}
+	// The first guesses are wrong, until the reach has grown past the errors' delay.
+	if tally := s.Drain(); tally.Misses == 0 || tally.Misses > tally.Hits/5 {
+		t.Errorf("%d hits, %d misses", tally.Hits, tally.Misses)
 	}
 }
