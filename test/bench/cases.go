@@ -97,7 +97,7 @@ func allCases() []benchCase {
 			w.spans = 400_000
 		}},
 		{"span-metrics", "span metrics are on, in the sampler only", backlog, func(w *workload) {
-			w.config = "span_metrics: {enabled: true, dimensions: [http.route]}"
+			w.config, w.shows = "span_metrics: {enabled: true, dimensions: [http.route]}", []string{"tailrace_span_calls_total"}
 		}},
 		{"repartition", "whole requests in 8 partitions, which the sampler repartitions", backlog, func(w *workload) {
 			w.whole, w.theirWindow, w.shows = true, 3*time.Second, []string{"tailrace_repartitioning"}

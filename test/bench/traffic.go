@@ -110,7 +110,7 @@ func appendFile(requests [][]byte, name string) ([][]byte, error) {
 		_, otherSignal := errors.AsType[*otlp.MismatchError](err)
 		switch {
 		case err == nil:
-			requests = append(requests, request)
+			requests = slices.AppendSeq(requests, otlp.Split(request, 900_000)) // to fit a record
 		case errors.Is(err, io.EOF):
 			return requests, nil
 		case !otherSignal:
