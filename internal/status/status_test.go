@@ -69,7 +69,7 @@ func TestNoSecretFromARulesFileIsShown(t *testing.T) {
 		"a refused value":      {policies + "\ndecision_wait: " + secret, "line 2: decision_wait"},
 		"the wrong file":       {"{Bearer " + secret + "}", "unknown key"},
 		"a broken exporter":    {"exporters: {headers: {" + secret + ", " + secret + "}}", "already set"},
-		"a misspelling":        {"decison_wait: 1s\n" + policies, `decison_wait\"; did you mean`},
+		"a misspelling":        {"decision_wai: 1s\n" + policies, `decision_wai\"; did you mean`},
 	} {
 		cfg := api.DefaultConfig()
 		cfg.RulesFile = filepath.Join(t.TempDir(), "rules.yaml")

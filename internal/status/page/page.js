@@ -16,6 +16,7 @@ const rate = (n) => n.toLocaleString("en", { maximumFractionDigits: n < 10 ? 1 :
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const mebibytes = (n) => rate(n / 2 ** 20);
 const bytes = (n) => (n < 2 ** 20 ? `${rate(n / 2 ** 10)} KiB` : `${mebibytes(n)} MiB`);
+const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 const secondsBetween = (from, to) => (Date.parse(to) - Date.parse(from)) / 1000;
 
 function duration(seconds) {
@@ -75,6 +76,7 @@ function record(now) {
     in: Math.max(0, judged + openTraces(now) - openTraces(before)),
     kept: sum(now.verdicts.filter((v) => v.outcome === "kept"), (v) => verdicts.get(verdictKey(v))),
     failing: now.backends.map((b, i) => failureCount(b) > failureCount(before.backends[i])),
+    acknowledging: now.backends.map((b, i) => b.acknowledged_spans > before.backends[i].acknowledged_spans),
   });
   if (steps.length > historySteps) steps.shift();
 }
@@ -124,9 +126,10 @@ function drawPartitions({ partitions, repartitioning }) {
 
 function drawBackends({ backends, export_blocked }) {
   fill("backends", backends.map((b, i) => {
+    const lately = (doing) => steps.slice(-5).some((s) => s[doing][i]);
     let state = b.answers.OK ? pill("ok", "good") : pill("nothing sent yet", "");
-    if (export_blocked && b.queued_bytes > 0) state = pill("blocked", "bad");
-    else if (steps.slice(-5).some((s) => s.failing[i])) state = pill("failing", "warn");
+    if (export_blocked && b.queued_bytes > 0 && !lately("acknowledging")) state = pill("blocked", "bad");
+    else if (lately("failing")) state = pill("failing", "warn");
     const failed = failures(b).map(([code, n]) => `${count(n)} ${code}`).join(", ");
     return row(cell(b.name), state, number(count(b.acknowledged_spans)), number(bytes(b.queued_bytes)), number(failed || "0"));
   }));
@@ -143,7 +146,7 @@ function drawMemory({ memory }) {
   fill("memory", [...resident, ...memory.uses].map((m) => {
     const share = m.budget && m.bytes / m.budget;
     const tight = share > 0.9 && m.use !== "cache"; // a full cache is a cache at work
-    return row(cell(m.use[0].toUpperCase() + m.use.slice(1)), bar(share, tight ? "warn" : "good"), number(`${mebibytes(m.bytes)} / ${mebibytes(m.budget)} MiB`));
+    return row(cell(capitalised(m.use)), bar(share, tight ? "warn" : "good"), number(`${mebibytes(m.bytes)} / ${mebibytes(m.budget)} MiB`));
   }));
 }
 
@@ -169,7 +172,7 @@ function problemsOf(s) {
     s.waiting && ["warn", "Starting", `Not ready: ${s.waiting}.`],
     !s.waiting && !s.kafka_up && ["bad", "Kafka is down", "Kafka does not answer. Sampling goes on when it does."],
     s.export_blocked && ["bad", "Export is blocked", "A backend fails or does not answer. Kept traces wait in Kafka."],
-    s.rules.problem && ["warn", "Rules are stale", `Rules: ${s.rules.problem}`],
+    s.rules.problem && ["warn", "Rules are stale", capitalised(s.rules.problem)],
     s.partitions.some((p) => p.state !== "current") && ["warn", "Behind", "Some partitions are behind or paused."],
     ...Object.entries(s.exceptions).map(([kind, n]) => n > 0 && ["warn", "", `Exceptions to the guarantees since the start: ${kind}, ${count(n)}.`]),
   ].filter(Boolean);
