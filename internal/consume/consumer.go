@@ -40,9 +40,11 @@ type Config struct {
 	Exporter    *export.Exporter
 	Rules       func() *policy.Rules // never nil; a new pointer means new rules
 
-	Cache       *window.Cache
-	TableBytes  int // for all windows together
-	ExportBytes int // for spans between a window and their acknowledgement
+	Cache      *window.Cache
+	TableBytes int // for all windows together
+	// For spans between a window and their acknowledgement. Re-reading has its
+	// own share, so that its large, slow jobs never stand before traces that are ready.
+	CachedBytes, RereadBytes int
 
 	Joined  func()                               // the group has given an assignment, even an empty one
 	Sent    func(id otlp.TraceID, policy string) // a kept trace was acknowledged; must not block
@@ -73,8 +75,6 @@ type consumer struct {
 	// These end in turn once Run has been told to.
 	reading, draining, committing context.Context
 
-	// Span bytes on their way out. Re-reading has its own share, so that its
-	// large, slow jobs never stand before traces that are ready.
 	cachedBytes, rereadBytes share
 	loads                    *semaphore.Weighted // journals being loaded
 	partitionCount           atomic.Int64        // of all topics
@@ -89,8 +89,8 @@ type consumer struct {
 // Run consumes until ctx ends, then hands its partitions over.
 func Run(ctx context.Context, cfg Config) error {
 	c := &consumer{Config: cfg, owned: map[kafka.Partition]*partition{}, loads: semaphore.NewWeighted(2)}
-	c.cachedBytes = newShare(cfg.ExportBytes/3, &cfg.Metrics.exportBytes)
-	c.rereadBytes = newShare(cfg.ExportBytes-c.cachedBytes.size, &cfg.Metrics.exportBytes)
+	c.cachedBytes = newShare(cfg.CachedBytes, &cfg.Metrics.exportBytes)
+	c.rereadBytes = newShare(cfg.RereadBytes, &cfg.Metrics.exportBytes)
 	c.reading, c.fail = context.WithCancelCause(ctx)
 	defer c.fail(nil)
 	var stopDraining, stopCommitting context.CancelFunc

@@ -3,6 +3,7 @@ package consume
 import (
 	"errors"
 	"math"
+	"time"
 
 	"github.com/tailrace/tailrace/internal/kafka"
 	"github.com/tailrace/tailrace/internal/keyed"
@@ -51,6 +52,9 @@ func (p *partition) catchUp(cursor *kafka.Cursor) error {
 		}
 		p.mu.Lock()
 		done := cursor.Offset >= p.end
+		if done {
+			p.caughtUp = time.Now()
+		}
 		p.mu.Unlock()
 		if done {
 			break
@@ -69,7 +73,9 @@ func (p *partition) admit() bool {
 	behind := p.window.Position() != p.end
 	p.paused = behind && !p.window.Admit()
 	p.dispatch()
-	return behind && !p.paused
+	// In a backlog, outrunning a backend that works would only fill the cache.
+	p.yielding = time.Since(p.caughtUp) > time.Second && p.window.Waiting(window.Cached) > window.MaxCached && !p.c.Exporter.Blocked()
+	return behind && !p.paused && !p.yielding
 }
 
 // checkEvery is how many records, or KiB, a window may take beyond its budget.

@@ -40,7 +40,9 @@ type partition struct {
 	seen           int64         // the first offset that no earlier owner had read
 	end            int64         // as last reported
 	timestamp      time.Duration // of the last record read
-	paused         bool
+	caughtUp       time.Time     // when the position was last at the end
+	paused         bool          // for want of memory
+	yielding       bool          // to the exporter
 	lanes          [window.Lanes]laneState
 	flights        map[uint64]*flight // by ticket
 	lastTicket     uint64
@@ -117,7 +119,7 @@ func (p *partition) update(change func(*window.Window)) {
 		p.dispatch()
 	}
 	p.meter.record(p.window, p.log)
-	if p.paused {
+	if p.paused || p.yielding {
 		p.nudge()
 	}
 }
@@ -137,7 +139,9 @@ func (p *partition) report(end int64, asked time.Time) {
 		if !p.c.Forwarded {
 			w.Report(end, asked)
 		}
-		if end != w.Position() {
+		if end == w.Position() {
+			p.caughtUp = asked
+		} else {
 			p.nudge()
 		}
 	})

@@ -11,28 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
-
-	"github.com/tailrace/tailrace/internal/otlp"
 )
-
-// Record is a record as Log.Read lends it.
-type Record struct {
-	Offset     int64
-	Timestamp  time.Duration // since the Unix epoch
-	Key, Value []byte
-	Headers    []kmsg.Header
-	OpensBatch bool // it is the first of its batch to be visited
-	// Err, if set, says why the rest of a batch cannot be opened. Value is then the batch as Kafka stores it.
-	Err error
-}
-
-// Split returns the record's spans by trace.
-func (r *Record) Split(reader *otlp.RecordReader) ([]otlp.Piece, error) {
-	if r.Err != nil {
-		return nil, r.Err
-	}
-	return reader.Read(r.Value)
-}
 
 // The layout of a record batch, as far as we must know it to find the next.
 const (
@@ -92,7 +71,7 @@ type walker struct {
 	cursor *Cursor
 	visit  func(*Record) bool
 	batch  kmsg.RecordBatch
-	parsed kmsg.Record
+	parsed wireRecord
 	record Record
 }
 
@@ -102,22 +81,20 @@ func (w *walker) visitBatch(raw []byte, next int64) bool {
 	records, err := w.inflate(b.Records, kgo.CompressionCodecType(b.Attributes&codecBits), w.log)
 	opens := true
 	for err == nil && len(records) > 0 && c.Offset < next {
-		length, n := binary.Varint(records)
-		if n <= 0 || length < 0 || length > int64(len(records)-n) || w.parsed.UnsafeReadFrom(records[:n+int(length)]) != nil {
+		r := &w.parsed
+		if records = r.cut(records); r.malformed {
 			err = errors.New("a malformed record")
 			break
 		}
-		records = records[n+int(length):]
-		r := &w.parsed
-		offset := b.FirstOffset + int64(r.OffsetDelta)
+		offset := b.FirstOffset + r.offsetDelta
 		if offset < c.Offset || offset >= next {
 			continue
 		}
-		millis := b.FirstTimestamp + r.TimestampDelta64
+		millis := b.FirstTimestamp + r.timestampDelta
 		if b.Attributes&logAppendTimeBit != 0 {
 			millis = b.MaxTimestamp
 		}
-		w.record = Record{Offset: offset, Timestamp: timestamp(millis), Key: r.Key, Value: r.Value, Headers: r.Headers, OpensBatch: opens}
+		w.record = Record{Offset: offset, Timestamp: timestamp(millis), Key: r.key, Value: r.value, Headers: r.rest, OpensBatch: opens}
 		c.Offset, opens = offset+1, false
 		if !w.visit(&w.record) {
 			return false

@@ -24,10 +24,14 @@ func (c *Count) Add(key []byte, pieces []otlp.Piece) {
 // Scattered reports whether the unkeyed records are more than strays.
 func (c Count) Scattered() bool { return c.Unkeyed > 1 && c.Unkeyed*100 >= c.Keyed }
 
+// keyedBy runs on every record, so of a hex key it compares only the end, where even sequential IDs differ.
 func keyedBy(key []byte, id *otlp.TraceID) bool {
-	var text [2 * len(id)]byte
-	hex.Encode(text[:], id[:])
-	return bytes.Equal(key, text[:]) || bytes.Equal(key, id[:]) || bytes.EqualFold(key, text[:])
+	if len(key) != 2*len(id) {
+		return bytes.Equal(key, id[:])
+	}
+	var end [3]byte
+	_, err := hex.Decode(end[:], key[len(key)-2*len(end):])
+	return err == nil && end == [len(end)]byte(id[len(id)-len(end):])
 }
 
 // IDOf returns the trace that a key names, and reports false if it is no trace ID.

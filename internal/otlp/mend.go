@@ -64,6 +64,7 @@ func (in *inspector) inspect(msg []byte, l *layout, nesting int) error {
 			if !utf8.Valid(msg[lo:hi]) {
 				in.badText = true
 			}
+		case s.layout == attributeLayout && isPlainAttribute(msg[lo:hi]):
 		case s.layout != nil:
 			inner := nesting
 			if s.nests {
@@ -79,6 +80,34 @@ func (in *inspector) inspect(msg []byte, l *layout, nesting int) error {
 		}
 	}
 	return nil
+}
+
+// isPlainAttribute recognises at a glance most of what a span consists of: a
+// short key with a short string, in either order. Its tags and lengths are
+// then ASCII too, so one pass checks all its text.
+func isPlainAttribute(kv []byte) bool {
+	const tagKey, tagValue, tagString = 1<<3 | byte(sized), 2<<3 | byte(sized), 1<<3 | byte(sized)
+	if len(kv) < 6 || len(kv) > 0x80 || 2+int(kv[1]) > len(kv)-2 {
+		return false
+	}
+	key, value := kv[:2+kv[1]], kv[2+kv[1]:]
+	if key[0] != tagKey {
+		key, value = value, key
+	}
+	return key[0] == tagKey && int(key[1]) == len(key)-2 &&
+		len(value) >= 4 && value[0] == tagValue && int(value[1]) == len(value)-2 && value[2] == tagString && int(value[3]) == len(value)-4 &&
+		isASCII(kv)
+}
+
+func isASCII(b []byte) bool {
+	if len(b) < 8 {
+		return !slices.ContainsFunc(b, func(c byte) bool { return c >= utf8.RuneSelf })
+	}
+	all := binary.LittleEndian.Uint64(b[len(b)-8:])
+	for ; len(b) > 8; b = b[8:] {
+		all |= binary.LittleEndian.Uint64(b)
+	}
+	return all&0x8080808080808080 == 0
 }
 
 func (in *inspector) inspectUnknown(t tag, value []byte, l *layout) error {

@@ -24,10 +24,11 @@ type slot struct {
 }
 
 var (
-	requestLayout  = layoutOf((*tracepb.TracesData)(nil).ProtoReflect().Descriptor(), map[protoreflect.FullName]*layout{})
-	resourceLayout = requestLayout.slot(tagResourceSpans).layout
-	scopeLayout    = resourceLayout.slot(tagChild).layout
-	spanLayout     = scopeLayout.slot(tagChild).layout
+	requestLayout   = layoutOf((*tracepb.TracesData)(nil).ProtoReflect().Descriptor(), map[protoreflect.FullName]*layout{})
+	resourceLayout  = requestLayout.slot(tagResourceSpans).layout
+	scopeLayout     = resourceLayout.slot(tagChild).layout
+	spanLayout      = scopeLayout.slot(tagChild).layout
+	attributeLayout = spanLayout.slot(tagAttribute).layout
 )
 
 // slot finds the field with the tag's number, or nil.

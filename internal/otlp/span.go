@@ -60,8 +60,14 @@ func (s *Span) read() error {
 	named := false // by a span ID
 	s.Root = true
 	for at := 0; at < len(raw); {
-		t, lo, hi := field(raw, at)
 		start := at
+		var t tag
+		var lo, hi int
+		if at+1 < len(raw) && tag(raw[at]) == tagAttribute && raw[at+1] < 0x80 && at+2+int(raw[at+1]) <= len(raw) {
+			t, hi = tagAttribute, at+2+int(raw[at+1]) // most fields are short attributes, and not worth a call
+		} else {
+			t, lo, hi = field(raw, at)
+		}
 		at = hi
 		switch t {
 		case tagAttribute:

@@ -47,12 +47,25 @@ const (
 // prefix, is msg[lo:hi], and the next field starts at hi. A zero tag means
 // that the bytes are not a field.
 func field(msg []byte, at int) (t tag, lo, hi int) {
-	// Fast path: nearly all fields of a span are short strings and messages.
-	if at+1 < len(msg) {
-		if b, size := msg[at], msg[at+1]; b&0x87 == byte(sized) && b >= 8 && size < 0x80 {
-			if hi = at + 2 + int(size); hi <= len(msg) {
-				return tag(b), at + 2, hi
-			}
+	// Fast path: a tag of one byte, and a size, length or value of one or two.
+	if at+2 < len(msg) {
+		t, first, second := tag(msg[at]), int(msg[at+1]), int(msg[at+2])
+		switch lo = at + 1; {
+		case t-8 >= 0x80-8:
+			return anyField(msg, at)
+		case t&7 == sized && first < 0x80:
+			lo, hi = lo+1, lo+1+first
+		case t&7 == sized && second < 0x80:
+			lo, hi = lo+2, lo+2+(first&0x7f|second<<7)
+		case t&7 == fixed64:
+			hi = lo + 8
+		case t&7 == varint && first < 0x80:
+			hi = lo + 1
+		default:
+			return anyField(msg, at)
+		}
+		if hi <= len(msg) {
+			return t, lo, hi
 		}
 	}
 	return anyField(msg, at)

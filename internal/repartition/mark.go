@@ -32,8 +32,8 @@ func (m Mark) header() kgo.RecordHeader {
 
 // MarkOf reads a record's mark, and reports false if it has none.
 func MarkOf(r *kafka.Record) (Mark, bool) {
-	for _, h := range r.Headers {
-		if v := h.Value; h.Key == markHeader && len(v) == 9 && (v[0] == kindSpans || v[0] == kindWatermark) {
+	for key, v := range r.Headers.All() {
+		if string(key) == markHeader && len(v) == 9 && (v[0] == kindSpans || v[0] == kindWatermark) {
 			return Mark{Time: time.Duration(binary.BigEndian.Uint64(v[1:])), Watermark: v[0] == kindWatermark}, true
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/tailrace/tailrace/internal/kafka"
 )
 
@@ -58,7 +56,7 @@ func TestVersion1MarksOpen(t *testing.T) {
 		"\x01\x00\x00\x00\x00\x3b\x9a\xca\x00": {Time: time.Second},
 		"\x02\x00\x00\x00\x00\x3b\x9a\xca\x00": {Time: time.Second, Watermark: true},
 	} {
-		got, ok := MarkOf(&kafka.Record{Headers: []kmsg.Header{{Key: "other"}, {Key: "tailrace", Value: []byte(value)}}})
+		got, ok := MarkOf(&kafka.Record{Headers: kafka.Headers("\x04" + "\x0aother\x01" + "\x10tailrace\x12" + value)})
 		if !ok || got != want || string(want.header().Value) != value {
 			t.Errorf("%q gave %+v, %v", value, got, ok)
 		}

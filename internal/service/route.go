@@ -118,7 +118,7 @@ func (s *Service) sampleRepartitioned(ctx context.Context, partitions int) error
 	k.GroupID, k.Encoding = k.ByTraceGroup(), api.EncodingProto
 	c := s.consumerOf(k, k.ByTraceTopic)
 	c.Forwarded = true
-	c.ExportBytes -= buffer
+	c.RereadBytes -= buffer
 	c.TableBytes -= fetch.Fetches * fetch.FetchBytes
 
 	both, ctx := errgroup.WithContext(ctx)

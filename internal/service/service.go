@@ -97,9 +97,14 @@ func (s *Service) build() (err error) {
 	s.memory.publish(s.Metrics)
 	s.repartitioning = repartitioningGauge(s.Metrics)
 
+	cached := 0
+	for _, b := range s.cfg.Backends { // enough for each consumer to have a request, and as much to wait
+		cached = min(max(cached, 2*b.SendingQueue.NumConsumers*window.MaxCached), s.memory.Export/3)
+	}
 	s.consumer = consume.Config{
 		Log: log, Journal: consume.NewJournal(s.cfg.Kafka.VerdictsTopic, log, client), DeadLetters: dead, Exporter: exporter,
-		Rules: s.rules.Current, Cache: cache, TableBytes: s.memory.Tables, ExportBytes: s.memory.Export,
+		Rules: s.rules.Current, Cache: cache, TableBytes: s.memory.Tables,
+		CachedBytes: cached, RereadBytes: s.memory.Export - cached,
 		Joined: func() { s.joined.Store(true) }, Sent: s.registry.Record,
 		Metrics: consume.NewMetrics(s.Metrics, cache), Logger: s.logger,
 	}

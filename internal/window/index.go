@@ -10,30 +10,39 @@ import (
 // crafted IDs from colliding. No behaviour depends on the seed.
 var seed = maphash.MakeSeed()
 
-// hashOf never returns zero, which marks an empty slot.
-func hashOf(id otlp.TraceID) uint32 { return uint32(maphash.Comparable(seed, id)) | 1<<31 }
+// A trace has two hashes: one for its unsettled episode, and one for its
+// remembered verdict. They differ only in a high bit, so both lookups, and
+// the move from one to the other, share one miss of the processor's cache.
+const (
+	occupied  = 1 << 31 // zero marks an empty slot
+	ofVerdict = 1 << 30
+)
 
-// index maps trace IDs to rows of a table that holds the IDs itself. A Go map
+func hashOf(id otlp.TraceID) uint32 {
+	return uint32(maphash.Comparable(seed, id))&^ofVerdict | occupied
+}
+
+// index maps trace IDs to rows of tables that hold the IDs themselves. A Go map
 // would store each ID again, at three times the size, and never shrink.
 type index struct {
 	slots []slot // open addressing, linear probing; the length is a power of two
 	used  int
-	idOf  func(row uint32) otlp.TraceID
+	idOf  func(slot) otlp.TraceID
 }
 
 type slot struct{ hash, row uint32 }
 
 const minSlots = 16
 
-func newIndex(idOf func(uint32) otlp.TraceID) index {
-	return index{slots: make([]slot, minSlots), idOf: idOf}
+func newIndex(idOf func(slot) otlp.TraceID) *index {
+	return &index{slots: make([]slot, minSlots), idOf: idOf}
 }
 
 // probe finds the ID's slot, or the empty one where it would go.
 func (x *index) probe(hash uint32, id otlp.TraceID) *slot {
 	mask := uint32(len(x.slots) - 1)
 	for i := hash; ; i++ {
-		if s := &x.slots[i&mask]; s.hash == 0 || s.hash == hash && x.idOf(s.row) == id {
+		if s := &x.slots[i&mask]; s.hash == 0 || s.hash == hash && x.idOf(*s) == id {
 			return s
 		}
 	}

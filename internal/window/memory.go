@@ -12,11 +12,10 @@ func (w *Window) SetBudget(bytes int) {
 }
 
 // Footprint is how many it does use.
-func (w *Window) Footprint() int { return w.tables() + w.verdicts.footprint() }
+func (w *Window) Footprint() int { return w.tables() + w.verdicts.footprint() + w.byID.footprint() }
 
 func (w *Window) tables() int {
-	bytes := w.episodes.footprint() + w.summaries.footprint() + w.refs.footprint() + w.roots.footprint() +
-		w.byID.footprint() + w.clock.footprint()
+	bytes := w.episodes.footprint() + w.summaries.footprint() + w.refs.footprint() + w.roots.footprint() + w.clock.footprint()
 	for i := range w.lanes {
 		bytes += w.lanes[i].tasks.footprint()
 	}

@@ -20,7 +20,7 @@ type retention struct {
 }
 
 const (
-	minReach, firstReach, maxReach = chunkSize, 2 << 20, 1 << 30
+	minReach, firstReach, maxReach = chunkSize, 8 << 20, 1 << 30
 	// reachDecay is how many bytes pass for reach to shrink by one.
 	reachDecay = 64
 )

@@ -35,7 +35,7 @@ func TestIndexAgainstAMap(t *testing.T) {
 	// A poor hash makes long runs, which is where removal can go wrong.
 	hash := func(id otlp.TraceID) uint32 { return uint32(id[15]%61)*67 | 1<<31 }
 	rng, model := rand.New(rand.NewPCG(1, 0)), map[uint32]bool{}
-	x := newIndex(func(row uint32) otlp.TraceID { return idOf(uint64(row)) })
+	x := newIndex(func(s slot) otlp.TraceID { return idOf(uint64(s.row)) })
 	for i := range 30_000 {
 		row := rng.Uint32N(500)
 		id := idOf(uint64(row))

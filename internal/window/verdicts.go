@@ -20,19 +20,13 @@ type verdicts struct {
 	blocks  []block // sealed, oldest first
 	written int     // how many of them are in the journal
 	current block   // still growing
-	index   index   // rows are addresses
+	index   *index  // shared with the episodes; our rows are addresses
 }
 
 type block struct {
 	journal.Block
 	// The address of the first entry. Addresses count the bytes of all entries ever, and wrap around.
 	address uint32
-}
-
-func newVerdicts() *verdicts {
-	v := &verdicts{}
-	v.index = newIndex(func(address uint32) otlp.TraceID { return journal.IDOf(v.entryAt(address)) })
-	return v
 }
 
 func (v *verdicts) oldest() *block {
@@ -52,7 +46,7 @@ func (v *verdicts) entryAt(address uint32) []byte {
 
 // recall fills e with what is remembered of a trace.
 func (v *verdicts) recall(hash uint32, id otlp.TraceID, e *journal.Entry) bool {
-	address, ok := v.index.get(hash, id)
+	address, ok := v.index.get(hash|ofVerdict, id)
 	if ok {
 		if _, err := e.Decode(v.entryAt(address)); err != nil {
 			panic(err) // we encoded or checked it ourselves
@@ -66,7 +60,7 @@ func (v *verdicts) remember(hash uint32, e *journal.Entry, reliedOnAt int64, now
 	c := &v.current
 	address := c.address + uint32(len(c.Entries))
 	c.Entries, c.Through = e.AppendTo(c.Entries), max(c.Through, reliedOnAt)
-	v.index.set(hash, e.ID, address)
+	v.index.set(hash|ofVerdict, e.ID, address)
 	if len(c.Entries) >= maxBlock {
 		v.seal(now)
 	}
@@ -90,7 +84,7 @@ func (v *verdicts) restore(b journal.Block) {
 	v.add(b)
 	v.written++
 	for at, e := range journal.Entries(b.Entries) {
-		v.index.set(hashOf(e.ID), e.ID, address+uint32(at))
+		v.index.set(hashOf(e.ID)|ofVerdict, e.ID, address+uint32(at))
 	}
 }
 
@@ -103,7 +97,7 @@ func (v *verdicts) canForget(committed int64) bool {
 func (v *verdicts) forget() (traces int) {
 	b := &v.blocks[0]
 	for at, e := range journal.Entries(b.Entries) {
-		if v.index.remove(hashOf(e.ID), b.address+uint32(at)) {
+		if v.index.remove(hashOf(e.ID)|ofVerdict, b.address+uint32(at)) {
 			traces++
 		}
 	}
@@ -118,5 +112,5 @@ func (v *verdicts) journalled() bool {
 }
 
 func (v *verdicts) footprint() int {
-	return int(v.current.address-v.oldest().address) + len(v.current.Entries) + len(v.blocks)*blockOverhead + v.index.footprint()
+	return int(v.current.address-v.oldest().address) + len(v.current.Entries) + len(v.blocks)*blockOverhead
 }

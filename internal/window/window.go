@@ -49,7 +49,7 @@ type Window struct {
 	episodes  fifo[episode]
 	summaries fifo[uint64] // a row for each episode, under the same number
 	refs      fifo[ref]
-	byID      index // the newest episode of each unsettled trace
+	byID      *index // the newest episode of each unsettled trace
 	retention
 
 	nextDue uint32     // no episode before it is open
@@ -128,9 +128,14 @@ func New(c Config) *Window {
 		refs:      fifo[ref]{width: 1},
 		roots:     fifo[root]{width: 1},
 		retention: retention{recent: tape{cache: c.Cache}, likely: tape{cache: c.Cache}, reach: firstReach},
-		verdicts:  newVerdicts(),
 	}
-	w.byID = newIndex(func(n uint32) otlp.TraceID { return w.episodes.at(n).id })
+	w.byID = newIndex(func(s slot) otlp.TraceID {
+		if s.hash&ofVerdict != 0 {
+			return journal.IDOf(w.verdicts.entryAt(s.row))
+		}
+		return w.episodes.at(s.row).id
+	})
+	w.verdicts = &verdicts{index: w.byID}
 	for i := range w.lanes {
 		w.lanes[i].tasks.width = 1
 	}
