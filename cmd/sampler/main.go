@@ -36,6 +36,11 @@ func rootCommand() *cobra.Command {
 		runCommand(),
 		demoCommand(),
 		gatewayCommand(),
+		simulateCommand(),
+		explainCommand(),
+		recallCommand(),
+		deadLettersCommand(),
+		doctorCommand(),
 		versionCommand(),
 	)
 	return root

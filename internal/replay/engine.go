@@ -2,8 +2,10 @@ package replay
 
 import (
 	"context"
+	"fmt"
 	"time"
 
+	"github.com/tailrace/tailrace/internal/console"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy"
 	"github.com/tailrace/tailrace/internal/window"
@@ -34,6 +36,18 @@ func Reach(all ...*policy.Rules) (reach time.Duration) {
 		reach = max(reach, 2*r.DecisionWait+r.RememberFor) // a rescue has a window of its own
 	}
 	return reach
+}
+
+// Shortfalls says how a replay fell short of what the rules ask for.
+func Shortfalls(t window.Tally) (notes []string) {
+	if t.Early+t.Forgotten > 0 {
+		notes = append(notes, fmt.Sprintf("memory ran short, so %s had an early verdict and %s were forgotten early; raise --memory",
+			console.Count(t.Early, "trace"), console.Number(t.Forgotten)))
+	}
+	if t.Lost > 0 {
+		notes = append(notes, console.Count(t.Lost, "span")+" of kept traces could no longer be read")
+	}
+	return notes
 }
 
 const (

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"math"
 	"os"
 	"time"
@@ -134,7 +135,7 @@ func (f *file) add(to *feed, request []byte, err error) {
 const scannable = 2 << 20
 
 // Spans yields the spans of a request that a replay or a search has put together, however many they are.
-func Spans(scanner *otlp.Scanner, request []byte) func(func(*otlp.Scope, *otlp.Span) bool) {
+func Spans(scanner *otlp.Scanner, request []byte) iter.Seq2[*otlp.Scope, *otlp.Span] {
 	return func(yield func(*otlp.Scope, *otlp.Span) bool) {
 		for part := range otlp.Split(request, scannable) {
 			pieces, _ := scanner.Scan(part) // they were scanned as they were read

@@ -26,6 +26,7 @@ type Trace struct {
 	Recorded time.Time
 	Sent     bool // by that verdict or an earlier one
 	Pending  bool // the service has yet to settle some of its records
+	Cut      bool // the journal names records that were not found
 }
 
 // Part is one record's share of a trace.
@@ -48,7 +49,8 @@ func (t *Trace) Request() (request []byte, spans int) {
 // Find looks for traces and their verdicts, in as few partitions as will do.
 // The result has every ID. The notes tell where it had to look further.
 func (c *Cluster) Find(ctx context.Context, ids []otlp.TraceID, within Range) (traces map[otlp.TraceID]*Trace, notes []string, err error) {
-	s := &search{cluster: c, within: within, traces: map[otlp.TraceID]*Trace{}}
+	const margin = 10 * time.Minute // so that the ends of the range do not cut a trace
+	s := &search{cluster: c, within: within.Widen(margin), traces: map[otlp.TraceID]*Trace{}}
 	for _, id := range ids {
 		s.traces[id] = &Trace{}
 	}
@@ -224,12 +226,14 @@ func (s *search) verdicts(ctx context.Context, in Input, sources []kafka.Partiti
 		id     otlp.TraceID
 		source kafka.Partition
 	}
-	unsettled := map[place]int64{} // the first offset that is
+	unsettled := map[place]int64{} // the first offset that no entry covers
 	s.cluster.Progress.Begin("Searching "+s.cluster.Config.VerdictsTopic, Records(sections))
 	err = ledger.Read(ctx, sections, sources, func(source kafka.Partition, e *journal.Entry, written time.Time) {
 		if t := wanted[e.ID]; t != nil {
 			t.Verdict, t.Recorded, t.Sent = new(e.Verdict), written, t.Sent || e.Verdict.Sends()
 			unsettled[place{e.ID, source}] = e.Offsets[0] + 1
+			oldest := e.Offsets[len(e.Offsets)-1]
+			t.Cut = t.Cut || !slices.ContainsFunc(t.Parts, func(p Part) bool { return p.Partition == source && p.Offset == oldest })
 		}
 	})
 	for id, t := range wanted {

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -101,6 +102,11 @@ type Unreadable struct {
 	Reason  error
 }
 
+// Add counts more of them.
+func (u *Unreadable) Add(records int, reason error) {
+	u.Records, u.Reason = u.Records+records, cmp.Or(u.Reason, reason)
+}
+
 // Sample looks at records from a few places in each section.
 func (c *Cluster) Sample(ctx context.Context, in Input, sections []Section) (keys keyed.Count, bad Unreadable, err error) {
 	const places, size, most = 4, 64 << 10, 100
@@ -116,9 +122,7 @@ func (c *Cluster) Sample(ctx context.Context, in Input, sections []Section) (key
 			err := c.fetch(ctx, &s, size, func(r *kafka.Record) bool {
 				pieces, err := r.Split(reader)
 				if keys.Add(r.Key, pieces); err != nil {
-					if bad.Records++; bad.Reason == nil {
-						bad.Reason = err
-					}
+					bad.Add(1, err)
 				}
 				seen++
 				return seen < most

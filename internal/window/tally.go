@@ -30,3 +30,13 @@ type Gauges struct {
 
 // Gauges returns the present state.
 func (w *Window) Gauges() Gauges { return Gauges{Held: w.held, Open: w.open, Committed: w.committed} }
+
+// Add counts in another window's tally.
+func (t *Tally) Add(more Tally) {
+	*t = Tally{
+		Read: t.Read + more.Read, Late: t.Late + more.Late, Rescued: t.Rescued + more.Rescued,
+		Sent: t.Sent + more.Sent, Dropped: t.Dropped + more.Dropped, DeadLettered: t.DeadLettered + more.DeadLettered,
+		Lost: t.Lost + more.Lost, HandedOver: t.HandedOver + more.HandedOver, RescuedTraces: t.RescuedTraces + more.RescuedTraces,
+		Hits: t.Hits + more.Hits, Misses: t.Misses + more.Misses, Early: t.Early + more.Early, Forgotten: t.Forgotten + more.Forgotten,
+	}
+}

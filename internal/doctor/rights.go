@@ -1,0 +1,119 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/console"
+)
+
+// Rights are checked by asking the broker what it would allow, never by trying.
+
+func allow(resource string, operations ...kadm.ACLOperation) string {
+	command := "kafka-acls.sh --add --allow-principal User:NAME " + resource
+	for _, op := range operations {
+		command += " --operation " + op.String()[:1] + strings.ToLower(op.String()[1:])
+	}
+	return command
+}
+
+// lacks reports the needed operations that are not granted. A broker that lists none does not tell.
+func (e kafkaExam) lacks(name, resource string, granted []kadm.ACLOperation, needed ...kadm.ACLOperation) bool {
+	missing := slices.DeleteFunc(needed, func(op kadm.ACLOperation) bool { return len(granted) == 0 || slices.Contains(granted, op) })
+	if len(missing) > 0 {
+		e.fail(name, fmt.Sprintf("no right to %s", strings.ToLower(strings.ReplaceAll(strings.Trim(fmt.Sprint(missing), "[]"), " ", " or "))), allow(resource, missing...))
+	}
+	return len(missing) > 0
+}
+
+// topic checks a topic that exists, and reports whether it is fit for use. One that does not is the caller's to report.
+func (e kafkaExam) topic(ctx context.Context, topic string, needed ...kadm.ACLOperation) (fit, absent bool) {
+	name := "topic " + topic
+	metadata, err := e.admin.Metadata(kadm.WithAuthorizedOps(ctx), topic)
+	detail := metadata.Topics[topic]
+	if err == nil {
+		err = detail.Err
+	}
+	switch {
+	case errors.Is(err, kerr.UnknownTopicOrPartition):
+		return false, true
+	case errors.Is(err, kerr.TopicAuthorizationFailed):
+		e.fail(name, "no right to describe", allow("--topic "+topic, needed...))
+		return false, false
+	case err != nil:
+		e.fail(name, err.Error(), "Check the brokers' health.")
+		return false, false
+	case e.lacks(name, "--topic "+topic, detail.AuthorizedOperations, needed...):
+		return false, false
+	}
+	for _, p := range detail.Partitions.Sorted() {
+		if p.Leader < 0 {
+			e.fail(name, fmt.Sprintf("partition %d has no leader", p.Partition), "Bring its brokers back.")
+			return false, false
+		}
+	}
+	rights := "the rights suffice"
+	if len(detail.AuthorizedOperations) == 0 {
+		rights = "the broker does not tell the rights"
+	}
+	e.ok(name, "%s, %s each; %s", console.Count(len(detail.Partitions), "partition"), console.Count(detail.Partitions.NumReplicas(), "replica"), rights)
+	e.retention(ctx, topic)
+	return true, false
+}
+
+func (e kafkaExam) inputTopic(ctx context.Context, topic string) bool {
+	fit, absent := e.topic(ctx, topic, kadm.OpRead)
+	if absent {
+		e.fail("topic "+topic, "does not exist", "Correct kafka.topics, or create it: kafka-topics.sh --create --topic "+topic+" --partitions 12")
+	}
+	return fit
+}
+
+func (e kafkaExam) ownTopic(ctx context.Context, topic string) {
+	if _, absent := e.topic(ctx, topic, kadm.OpRead, kadm.OpWrite); !absent {
+		return
+	}
+	const brokersDefault = -1
+	responses, err := e.admin.ValidateCreateTopics(ctx, 1, brokersDefault, nil, topic)
+	if err == nil {
+		err = responses[topic].Err
+	}
+	if err == nil || errors.Is(err, kerr.TopicAlreadyExists) {
+		e.ok("topic "+topic, "does not exist yet; the sampler may create it")
+		return
+	}
+	e.fail("topic "+topic, fmt.Sprintf("does not exist, and cannot be created: %v", err),
+		"Allow Create on it, or: kafka-topics.sh --create --topic "+topic+" --config cleanup.policy=delete")
+}
+
+func (e kafkaExam) group(ctx context.Context, group string) {
+	name := "group " + group
+	described, err := e.admin.DescribeGroups(ctx, group)
+	g := described[group]
+	if err == nil {
+		err = g.Err
+	}
+	switch {
+	case errors.Is(err, kerr.GroupAuthorizationFailed):
+		e.fail(name, "no right to describe or read", allow("--group "+group, kadm.OpRead))
+	case err != nil && !errors.Is(err, kerr.GroupIDNotFound):
+		e.fail(name, err.Error(), "Check the brokers' health.")
+	case e.lacks(name, "--group "+group, g.AuthorizedOperations, kadm.OpRead):
+	case len(g.Members) == 0 && e.Config.GroupProtocol != api.GroupProtocolClassic:
+		e.ok(name, "may be described") // this request does not list the members of such a group
+	default:
+		if i := slices.IndexFunc(g.Members, func(m kadm.DescribedGroupMember) bool { return m.ClientID != e.Config.ClientID }); i >= 0 {
+			e.warn(name, fmt.Sprintf("has a member with the client ID %q, not %q", g.Members[i].ClientID, e.Config.ClientID),
+				"If that is another application, it takes partitions from the sampler: give each a group_id of its own.")
+		} else {
+			e.ok(name, "%s", console.Count(len(g.Members), "member"))
+		}
+	}
+}
