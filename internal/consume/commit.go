@@ -96,6 +96,9 @@ func (p *partition) checkpoint() (c window.Checkpoint, m journal.Metadata, ok bo
 	}
 	c = p.window.Checkpoint()
 	m = journal.Metadata{Offset: c.Offset, Seen: max(p.seen, p.window.Position()), Partition: p.journalPartition, Chain: p.window.Chain()}
+	if len(c.Blocks) > 0 || m.Chain != nil {
+		p.c.judged.Store(true)
+	}
 	return c, m, len(c.Blocks) > 0 || m.String() != p.lastCommit
 }
 

@@ -78,6 +78,7 @@ type consumer struct {
 	cachedBytes, rereadBytes share
 	loads                    *semaphore.Weighted // journals being loaded
 	partitionCount           atomic.Int64        // of all topics
+	judged                   atomic.Bool         // some partition has remembered verdicts, so a change of route may split traces
 
 	handover sync.Mutex // held while partitions change hands
 	commits  committer
@@ -125,6 +126,9 @@ func Run(ctx context.Context, cfg Config) error {
 	defer cancel()
 	group.Leave(leaving)
 	if err := context.Cause(c.reading); errors.Is(err, ErrUnkeyed) {
+		if c.judged.Load() {
+			c.Metrics.exception(repartitionSwitch, 1)
+		}
 		return err
 	}
 	return nil
@@ -142,7 +146,7 @@ func (c *consumer) countPartitions(ctx context.Context) error {
 		return err
 	}
 	if before := c.partitionCount.Swap(int64(len(all))); before != 0 && before < int64(len(all)) {
-		c.Metrics.Exception(PartitionsAdded, 1)
+		c.Metrics.exception(partitionsAdded, 1)
 		c.Logger.Warn("partitions were added: traces in flight may be judged in two halves", "from", before, "to", len(all))
 	}
 	return nil

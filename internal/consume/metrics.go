@@ -15,17 +15,17 @@ import (
 	"github.com/tailrace/tailrace/internal/window"
 )
 
-// Exception is a way in which the promises can fail to hold.
-type Exception string
+// exception is a way in which the promises can fail to hold.
+type exception string
 
 // The exceptions, as docs/guarantees.md explains them.
 const (
-	Retention         Exception = "retention"
-	Truncation        Exception = "truncation"
-	PartitionsAdded   Exception = "partitions_added"
-	RepartitionSwitch Exception = "repartition_switch"
-	EarlyDecision     Exception = "early_decision"
-	JournalExpired    Exception = "journal_expired"
+	retention         exception = "retention"
+	truncation        exception = "truncation"
+	partitionsAdded   exception = "partitions_added"
+	repartitionSwitch exception = "repartition_switch"
+	earlyDecision     exception = "early_decision"
+	journalExpired    exception = "journal_expired"
 )
 
 // Metrics outlives a consumer, since one process may run several in turn.
@@ -100,8 +100,8 @@ func NewMetrics(reg prometheus.Registerer, cache *window.Cache) *Metrics {
 		},
 	}
 	m.unmatched = m.verdicts.WithLabelValues(policy.Unmatched.String(), "")
-	for _, kind := range []Exception{Retention, Truncation, PartitionsAdded, RepartitionSwitch, EarlyDecision, JournalExpired} {
-		m.Exception(kind, 0)
+	for _, kind := range []exception{retention, truncation, partitionsAdded, repartitionSwitch, earlyDecision, journalExpired} {
+		m.exception(kind, 0)
 	}
 	for use, bytes := range map[string]func() int64{
 		"cache": func() int64 { return int64(cache.Used()) }, "tables": m.tableBytes.Load, "export": m.exportBytes.Load,
@@ -112,18 +112,18 @@ func NewMetrics(reg prometheus.Registerer, cache *window.Cache) *Metrics {
 	return m
 }
 
-// Exception counts n of a kind.
-func (m *Metrics) Exception(kind Exception, n int) {
+// exception counts n of a kind.
+func (m *Metrics) exception(kind exception, n int) {
 	m.exceptions.WithLabelValues(string(kind)).Add(float64(n))
 }
 
 // Gap counts records that went from the log before they were read.
 func (m *Metrics) Gap(gap *kafka.GapError, log *slog.Logger) {
 	if gap.Truncated() {
-		m.Exception(Truncation, 1)
+		m.exception(truncation, 1)
 		log.Error("Kafka lost records that had been read", "err", gap)
 	} else {
-		m.Exception(Retention, int(gap.To-gap.From))
+		m.exception(retention, int(gap.To-gap.From))
 		log.Error("records were deleted before they were read", "err", gap)
 	}
 }
@@ -209,7 +209,7 @@ func (m *meter) record(w *window.Window, log *slog.Logger) {
 		}
 	}
 	if t.Early > 0 {
-		m.Exception(EarlyDecision, t.Early)
+		m.exception(earlyDecision, t.Early)
 		log.Warn("memory is too small for the window: deciding the oldest traces early; raise memory_limit_mib, add replicas or shorten decision_wait")
 	}
 	footprint := w.Footprint()

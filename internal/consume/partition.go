@@ -87,7 +87,7 @@ func (p *partition) load(ctx context.Context, resume resumeFunc) error {
 			return err
 		}
 		if !whole {
-			p.c.Metrics.Exception(JournalExpired, 1)
+			p.c.Metrics.exception(journalExpired, 1)
 			p.log.Warn("part of the journal is gone: some settled traces may be judged again")
 		}
 	}

@@ -25,7 +25,7 @@ func (p *partition) reread(ctx context.Context, job *window.Job, visit func(*kaf
 	cursor, missing := &kafka.Cursor{Partition: p.name}, job.Missing()
 	defer func() {
 		if lost := job.Missing() - missing; lost > 0 {
-			p.c.Metrics.Exception(Retention, lost)
+			p.c.Metrics.exception(retention, lost)
 			p.log.Error("records were deleted before they could be read again", "records", lost)
 		}
 	}()

@@ -213,6 +213,7 @@ func TestUnkeyedInputIsNoticedAndRepartitioned(t *testing.T) {
 	p.expectClean()
 	a.await(1, "repartitioning")
 	b.await(1, "repartitioning")
+	a.expectNoExceptions() // nothing had been judged
 }
 
 func TestAStrayRecordDoesNotStartRepartitioning(t *testing.T) {

@@ -42,7 +42,6 @@ func (s *Service) sample(ctx context.Context) error {
 		if !errors.Is(err, consume.ErrUnkeyed) {
 			return err
 		}
-		s.consumer.Metrics.Exception(consume.RepartitionSwitch, 1)
 		s.logger.Warn("the input is not keyed by trace ID: repartitioning from here on; set partition_traces_by_id in the collector to save the cost", "into", k.ByTraceTopic)
 	}
 	return s.sampleRepartitioned(ctx, len(inputs))

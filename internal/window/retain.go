@@ -20,7 +20,9 @@ type retention struct {
 }
 
 const (
-	minReach, firstReach, maxReach = chunkSize, 8 << 20, 1 << 30
+	minReach, maxReach = chunkSize, 1 << 30
+	// firstReach is less where the budget is small, as it is with many partitions.
+	firstReach = 8 << 20
 	// reachDecay is how many bytes pass for reach to shrink by one.
 	reachDecay = 64
 )

@@ -127,7 +127,7 @@ func New(c Config) *Window {
 		summaries: fifo[uint64]{width: c.Rules.Width()},
 		refs:      fifo[ref]{width: 1},
 		roots:     fifo[root]{width: 1},
-		retention: retention{recent: tape{cache: c.Cache}, likely: tape{cache: c.Cache}, reach: firstReach},
+		retention: retention{recent: tape{cache: c.Cache}, likely: tape{cache: c.Cache}, reach: max(minReach, min(c.Budget/4, firstReach))},
 	}
 	w.byID = newIndex(func(s slot) otlp.TraceID {
 		if s.hash&ofVerdict != 0 {
