@@ -99,6 +99,9 @@ func simulateCommand() *cobra.Command {
 		if *merge = errors.Is(err, replay.ErrUnkeyed); *merge {
 			report, err = run(candidates, plan)
 		}
+		if err == nil && report.Input.Spans == 0 {
+			report.Notes = append(report.Notes, "the replay began at "+console.Time(t.within.Since)+"; --since reaches further back")
+		}
 		return finish(t, s.Progress, report, err)
 	}
 

@@ -1,0 +1,308 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/sandbox"
+	"github.com/tailrace/tailrace/internal/service"
+	"github.com/tailrace/tailrace/internal/shop"
+	"github.com/tailrace/tailrace/internal/simulate"
+	"github.com/tailrace/tailrace/internal/testbed"
+)
+
+const (
+	errorRules = "decision_wait: 1s\npolicies: [{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}]"
+	allRules   = "decision_wait: 1s\npolicies: [{name: all, type: always_sample}]"
+)
+
+// site is a topic of four partitions, a backend, and a config that names them.
+type site struct {
+	t        *testing.T
+	dir      string
+	broker   *sandbox.Broker
+	backend  *sandbox.Backend
+	producer *sandbox.Producer
+	traces   []shop.Trace
+}
+
+func newSite(t *testing.T, kafka string, options ...kfake.Opt) *site {
+	t.Helper()
+	t.Parallel()
+	s := &site{t: t, dir: t.TempDir(), broker: testbed.Broker(t, "spans", 4, options...), backend: testbed.Backend(t, sandbox.BackendOptions{})}
+	s.producer = testbed.Producer(t, s.broker.ListenAddrs(), "spans")
+	s.traces = shop.New(shop.Options{Seed: 1, ErrorShare: 0.3}).Take(200, time.Now())
+	s.file("sampler.yaml", fmt.Sprintf(`
+kafka: {brokers: [%q], topics: [spans], heartbeat_interval: 100ms, %s}
+rules_file: %q
+backends: [{name: apm, endpoint: %q, tls: {insecure: true}}]
+http: {listen: "127.0.0.1:0"}
+memory_limit_mib: 256`, s.broker.ListenAddrs()[0], kafka, s.file("live.yaml", errorRules), s.backend.Addr))
+	return s
+}
+
+func (s *site) file(name, content string) string {
+	path := filepath.Join(s.dir, name)
+	testbed.Check(s.t, os.WriteFile(path, []byte(content), 0o600))
+	return path
+}
+
+func (s *site) write(records ...*kgo.Record) {
+	testbed.Check(s.t, s.producer.SendRecords(s.t.Context(), records...))
+}
+
+// scatter writes each trace over all partitions, with no keys.
+func (s *site) scatter() {
+	producer := testbed.Producer(s.t, s.broker.ListenAddrs(), "spans", kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
+	var records []*kgo.Record
+	for _, f := range shop.Fragments(s.traces...) {
+		records = append(records, sandbox.Unkeyed(f))
+	}
+	testbed.Check(s.t, producer.SendRecords(s.t.Context(), records...))
+}
+
+func (s *site) try(args ...string) (string, error) {
+	var out strings.Builder
+	root := rootCommand()
+	root.SetArgs(append(args, "--config", filepath.Join(s.dir, "sampler.yaml")))
+	root.SetOut(&out)
+	root.SetErr(s.t.Output())
+	err := root.ExecuteContext(s.t.Context())
+	return out.String(), err
+}
+
+// expect runs a command line. Its output and its error together must have all the texts, and it may fail only if one starts with "error:".
+func (s *site) expect(line string, texts ...string) string {
+	s.t.Helper()
+	out, err := s.try(strings.Fields(line)...)
+	if err != nil {
+		if out += "error: " + err.Error(); !strings.Contains(strings.Join(texts, " "), "error:") {
+			s.t.Fatalf("%s:\n%s", line, out)
+		}
+	}
+	s.t.Logf("%s:\n%.2500s", line, out)
+	for _, text := range texts {
+		if !strings.Contains(out, text) {
+			s.t.Errorf("%s: no %q in:\n%s", line, text, out)
+		}
+	}
+	return out
+}
+
+func (s *site) await(line, text string) {
+	s.t.Helper()
+	testbed.Eventually(s.t, text, func() bool {
+		out, _ := s.try(strings.Fields(line)...)
+		return strings.Contains(out, text)
+	})
+}
+
+func (s *site) simulate(args string) (report simulate.Report) {
+	s.t.Helper()
+	testbed.Check(s.t, json.Unmarshal([]byte(s.expect("simulate --json "+args)), &report))
+	return report
+}
+
+func (s *site) run() (stop func()) {
+	cfg, err := api.LoadConfig(filepath.Join(s.dir, "sampler.yaml"))
+	testbed.Check(s.t, err)
+	replica, err := service.New(cfg, service.PlanMemory(cfg), "test", newLogger(s.t.Output(), cfg.Log))
+	testbed.Check(s.t, err)
+	ctx, cancel := context.WithCancel(s.t.Context())
+	ended := make(chan error)
+	go func() { ended <- replica.Run(ctx) }()
+	stop = sync.OnceFunc(func() {
+		cancel()
+		testbed.Check(s.t, <-ended)
+	})
+	s.t.Cleanup(stop)
+	return stop
+}
+
+func (s *site) first(failed bool) shop.Trace {
+	for _, t := range s.traces {
+		if t.Failed == failed && len(t.Fragments) > 1 {
+			return t
+		}
+	}
+	panic("no such trace")
+}
+
+func (s *site) expectKept(got simulate.Amount, want []shop.Trace) {
+	s.t.Helper()
+	spans := 0
+	for _, t := range want {
+		spans += len(t.SpanIDs)
+	}
+	if got.Traces != len(want) || got.Spans != spans {
+		s.t.Errorf("got %+v, want %d traces of %d spans", got, len(want), spans)
+	}
+}
+
+func TestDropExplainRecall(t *testing.T) {
+	for name, produce := range map[string]func(*site){
+		"keyed":         func(s *site) { s.write(sandbox.Keyed(shop.Fragments(s.traces...)...)...) },
+		"repartitioned": (*site).scatter,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t, "")
+			dropped, kept, failed := s.first(false), s.first(true), shop.Failed(s.traces)
+			dropped.Fragments[0].Spans()[0].Name = "evil\x1b[2J"
+			produce(s)
+			s.run()
+			all := s.file("all.yaml", allRules)
+			s.await("recall --dry-run --json --since 1h --rules "+all, fmt.Sprintf("\"already_sent_traces\": %d,\n  \"pending_traces\": 0", len(failed)))
+
+			s.expect("explain "+dropped.ID.String(), "Verdict: dropped", "no match", `evil\x1b[2J`, "└─")
+			s.expect("explain "+kept.ID.String(), "Verdict: kept by errors", "keep")
+			s.expect("explain 00000000000000ff", "error: trace")
+			s.expect("simulate --rules "+all, "GAINED BY")
+			report := s.simulate("--rules " + all)
+			s.expectKept(report.Kept, s.traces)
+			s.expectKept(report.Baseline.Kept, failed)
+			if report.Gained.Traces != len(s.traces)-len(failed) || report.Lost.Traces != 0 {
+				t.Errorf("gained %+v, lost %+v", report.Gained, report.Lost)
+			}
+
+			s.expect("recall "+dropped.ID.String()+" "+kept.ID.String(), "Sent 1 trace", "already sent")
+			if audit := s.backend.Audit(append(failed, dropped)); !audit.Clean() {
+				t.Fatal(audit)
+			}
+			s.expect("recall --since 2h --until 1h --rules "+all, "Sent nothing")
+			s.expect("recall --since 1h --rules "+all, "already sent")
+			if audit := s.backend.Audit(s.traces); audit.Lost+audit.Stray > 0 || audit.Repeated != len(dropped.SpanIDs) {
+				t.Fatal(audit)
+			}
+			s.expect("doctor", "keyed by trace ID", "1 member", "accepts an empty request")
+		})
+	}
+}
+
+func TestScatteredTracesStayWhole(t *testing.T) {
+	s := newSite(t, "repartition: never")
+	s.scatter()
+	s.expectKept(s.simulate("").Kept, shop.Failed(s.traces))
+	trace := s.first(false)
+	s.expect("explain "+trace.ID.String(), fmt.Sprintf("%d spans in", len(trace.SpanIDs)), "all 4 partitions", "none recorded")
+	s.expect("recall --since 1h --rules "+s.file("errors.yaml", errorRules), "merged by time")
+	if audit := s.backend.Audit(shop.Failed(s.traces)); !audit.Clean() {
+		t.Error(audit)
+	}
+	s.expect("doctor", "partition_traces_by_id", "error: 1 check failed")
+}
+
+func TestExplainReadsOnePartition(t *testing.T) {
+	s := newSite(t, "")
+	s.write(sandbox.Keyed(shop.Fragments(s.traces...)...)...)
+	var fetched sync.Map
+	s.broker.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) { //nolint:revive // kfake's order
+		fetched.Store(request.(*kmsg.FetchRequest).Topics[0].Partitions[0].Partition, true)
+		return nil, nil, false
+	})
+	s.expect("explain " + s.first(true).ID.String())
+	partitions := 0
+	for range fetched.Range {
+		partitions++
+	}
+	if partitions != 1 {
+		t.Errorf("read %d partitions", partitions)
+	}
+}
+
+// Each trace's root comes five seconds after the rest, and 1 MiB cannot cache a window of them.
+func TestReplayRescuesAndRereads(t *testing.T) {
+	s := newSite(t, "")
+	s.traces = shop.New(shop.Options{Seed: 2, SlowShare: 0.3, Padding: 2000}).Take(600, time.Now())
+	start := time.Now().Add(-30 * time.Minute)
+	var records []*kgo.Record
+	for i := range len(s.traces) + 100 {
+		var due []shop.Fragment
+		if i < len(s.traces) {
+			due = append(due, s.traces[i].Fragments[1:]...)
+		}
+		if i >= 100 {
+			s.traces[i-100].Fragments[0].Spans()[0].TraceState = "late=1"
+			due = append(due, s.traces[i-100].Fragments[0])
+		}
+		for _, r := range sandbox.Keyed(due...) {
+			r.Timestamp = start.Add(time.Duration(i) * 50 * time.Millisecond)
+			records = append(records, r)
+		}
+	}
+	s.write(records...)
+	rules := s.file("late.yaml", "decision_wait: 1s\nremember_for: 1m\npolicies: [{name: late, type: trace_state, trace_state: {key: late, values: ['1']}}]")
+	for _, flags := range []string{"", "--merge", "--memory 1"} {
+		report := s.simulate(flags + " --rules " + rules)
+		if s.expectKept(report.Kept, s.traces); report.RescuedTraces == 0 || math.Abs(report.Arrival[1].Seconds-5) > 0.3 {
+			t.Errorf("%s: %d rescues, arrival %v", flags, report.RescuedTraces, report.Arrival)
+		}
+	}
+	report := s.simulate("--whole --memory 1 --rules " + rules)
+	if s.expectKept(report.Kept, s.traces); report.LateSpans != 0 {
+		t.Errorf("%d late spans in a window that covers all", report.LateSpans)
+	}
+	if half := s.simulate("--until " + start.Add(15*time.Second).Format(time.RFC3339Nano)); half.Input.Traces < 200 || half.Input.Traces > 301 {
+		t.Errorf("%d traces in the first half", half.Input.Traces)
+	}
+}
+
+func TestDeadLettersAreListedAndReplayed(t *testing.T) {
+	s := newSite(t, "")
+	refused, inJSON := s.first(true), shop.Trace{ID: [16]byte{15: 1}, SpanIDs: []shop.SpanID{{7: 2}}}
+	s.expect("dead-letters list", "0 dead letters")
+	s.backend.SetHook(func(context.Context, *sandbox.Request) error { return status.Error(codes.InvalidArgument, "too\aold") })
+	s.write(append(sandbox.Keyed(refused.Fragments...), &kgo.Record{Value: []byte("rubbish")}, &kgo.Record{Key: []byte(inJSON.ID.String()), Value: []byte(failedInJSON)})...)
+	s.run()
+	s.await("dead-letters list", "3 dead letters")
+	s.expect("dead-letters list", refused.ID.String(), `too\aold`, "JSON where protobuf")
+	s.expect("dead-letters replay --reason old", "error:", "could not be delivered")
+	s.backend.SetHook(nil)
+	s.expect("dead-letters replay --dry-run", "Would send 1 letter", "Would write 1 record")
+	out := s.expect("dead-letters replay", "Sent 1 letter", "Wrote 1 record", "would repeat", "error: some letters")
+	testbed.Eventually(t, "both traces", func() bool { return s.backend.Has(refused, inJSON) })
+	_, hint, _ := strings.Cut(out, "use --since ")
+	s.expect("dead-letters replay --since "+strings.Fields(hint)[0], "nothing to replay")
+	if audit := s.backend.Audit([]shop.Trace{refused, inJSON}); !audit.Clean() {
+		t.Error(audit)
+	}
+}
+
+const failedInJSON = `{"resourceSpans":[{"scopeSpans":[{"spans":[{"traceId":"00000000000000000000000000000001","spanId":"0000000000000002",` +
+	`"status":{"code":2},"attributes":[{"key":"code","value":{"stringValue":"500"}}]}]}]}]}`
+
+func TestSimulateFiles(t *testing.T) {
+	s := newSite(t, "")
+	rules := s.file("typed.yaml", "policies: [{name: typed, type: numeric_attribute, numeric_attribute: {key: code, min_value: 500}}]")
+	line := "simulate --rules " + rules + " --against " + s.file("errors.yaml", errorRules) + " "
+	s.expect(line+s.file("a.jsonl", failedInJSON+"\n{\"resourceLogs\":[{}]}\n"), "typed never matched", "values are string", "LOST FROM", "line 2: OTLP logs")
+	s.expect(line+s.file("cut.jsonl", failedInJSON+"\n"+failedInJSON[:40]), "error:", "cut.jsonl, line 2")
+}
+
+func TestDoctorChecksRightsAndRetention(t *testing.T) {
+	read := func(kind kmsg.ACLResourceType, name string) kfake.ACL {
+		return kfake.ACL{Resource: kind, Name: name, Pattern: kmsg.ACLResourcePatternTypePrefixed, Operation: kmsg.ACLOperationRead, Allow: true}
+	}
+	configs := read(kmsg.ACLResourceTypeTopic, "spans")
+	configs.Operation = kmsg.ACLOperationDescribeConfigs
+	s := newSite(t, "auth: {sasl: {mechanism: PLAIN, username: u, password: p}}", kfake.EnableSASL(), kfake.EnableACLs(),
+		kfake.SeedTopics(1, "tail-sampler.verdicts"),
+		kfake.User("PLAIN", "u", "p", configs, read(kmsg.ACLResourceTypeTopic, "spans"), read(kmsg.ACLResourceTypeTopic, "tail-sampler.")))
+	s.file("live.yaml", errorRules+"\nremember_for: 200h")
+	s.expect("doctor", "the input is empty", "--group tail-sampler --operation Read", "--topic tail-sampler.verdicts --operation Write",
+		"cannot be created", "but decision_wait and remember_for need", "error: 4 checks failed")
+}
