@@ -117,7 +117,8 @@ func (d *show) run(ctx context.Context, duration *time.Duration) error {
 		switch {
 		case !over:
 		case len(d.newest) == 0, rules.DecisionWait > longestWindow:
-			return d.report()
+			d.narrator.progress(elapsed, false)
+			return nil
 		case elapsed > *duration+rules.DecisionWait+grace:
 			return fmt.Errorf("%v after the last window closed, some traces are still not acknowledged and committed", grace)
 		}
@@ -159,20 +160,17 @@ func (d *show) review(ctx context.Context) error {
 		}
 	}
 	d.stalled = d.audit.check(committed, time.Now()) > retention/2
-	if time.Since(d.reported) < reportEvery {
-		return nil
-	}
-	d.reported = d.reported.Add(time.Since(d.reported).Truncate(reportEvery))
-	if !d.stalled {
-		d.broker.ApplyRetention()
-	}
-	return d.report()
-}
-
-func (d *show) report() error {
 	status, err := d.sampler.Replica.Status()
-	if err == nil {
-		d.narrator.progress(time.Since(d.started), status, d.stalled)
+	if err != nil {
+		return err
 	}
-	return err
+	d.narrator.follow(status)
+	if since := time.Since(d.reported); since >= reportEvery {
+		d.reported = d.reported.Add(since.Truncate(reportEvery))
+		d.narrator.progress(time.Since(d.started), d.stalled)
+		if !d.stalled {
+			d.broker.ApplyRetention()
+		}
+	}
+	return nil
 }

@@ -34,7 +34,7 @@ Change the rules live, from another terminal:
 
   %s rules push %s --config %s
 
-The other commands take the same --config. Ctrl-C ends the demo.
+simulate, explain, recall and doctor take the same --config. Ctrl-C ends the demo.
 
 `, shellWord(o.Program), shellWord(s.path(otherRulesFile)), shellWord(s.path(configFile)))
 	fmt.Fprintf(n.out, progressLine, "time", "traces in", "spans acked", "records committed", "traces kept, by policy")
@@ -42,7 +42,8 @@ The other commands take the same --config. Ctrl-C ends the demo.
 
 const progressLine = "%8v  %9v  %11v  %17v  %s\n"
 
-func (n *narrator) progress(elapsed time.Duration, now api.ReplicaStatus, stalled bool) {
+// follow takes in a status. It is called often, since a policy that is removed takes its count with it.
+func (n *narrator) follow(now api.ReplicaStatus) {
 	if before := n.last.Rules.Version; before != "" && before != now.Rules.Version {
 		fmt.Fprintf(n.out, "New rules are in force: version %s.\n", now.Rules.Version)
 	}
@@ -50,26 +51,33 @@ func (n *narrator) progress(elapsed time.Duration, now api.ReplicaStatus, stalle
 	for _, v := range n.last.Verdicts {
 		counted[[2]string{v.Policy, v.Outcome}] = v.Traces
 	}
-	var policies []string
 	for _, v := range now.Verdicts {
 		more := max(0, v.Traces-counted[[2]string{v.Policy, v.Outcome}])
 		n.judged += more
 		if v.Outcome == policy.Kept.String() {
 			n.kept += more
+		}
+	}
+	n.last = now
+}
+
+func (n *narrator) progress(elapsed time.Duration, stalled bool) {
+	var policies []string
+	for _, v := range n.last.Verdicts {
+		if v.Outcome == policy.Kept.String() {
 			policies = append(policies, fmt.Sprintf("%s %d", v.Policy, v.Traces))
 		}
 	}
 	var open, committed int64
-	for _, p := range now.Partitions {
+	for _, p := range n.last.Partitions {
 		open += p.OpenTraces
 		committed += p.Committed
 	}
-	n.last = now
 	kept := fmt.Sprintf("%d: %s", n.kept, strings.Join(policies, ", "))
 	if stalled {
 		kept += " (the shop is closed until commits catch up)"
 	}
-	fmt.Fprintf(n.out, progressLine, elapsed.Round(time.Second), n.judged+open, now.Spans.Sent, committed, kept)
+	fmt.Fprintf(n.out, progressLine, elapsed.Round(time.Second), n.judged+open, n.last.Spans.Sent, committed, kept)
 }
 
 func (n *narrator) summarise(a *audit) {
