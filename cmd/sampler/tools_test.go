@@ -118,7 +118,7 @@ func (s *site) simulate(args string) (report simulate.Report) {
 	return report
 }
 
-func (s *site) run() (stop func()) {
+func (s *site) run() {
 	cfg, err := api.LoadConfig(filepath.Join(s.dir, "sampler.yaml"))
 	testbed.Check(s.t, err)
 	replica, err := service.New(cfg, service.PlanMemory(cfg), "test", newLogger(s.t.Output(), cfg.Log))
@@ -126,12 +126,10 @@ func (s *site) run() (stop func()) {
 	ctx, cancel := context.WithCancel(s.t.Context())
 	ended := make(chan error)
 	go func() { ended <- replica.Run(ctx) }()
-	stop = sync.OnceFunc(func() {
+	s.t.Cleanup(func() {
 		cancel()
 		testbed.Check(s.t, <-ended)
 	})
-	s.t.Cleanup(stop)
-	return stop
 }
 
 func (s *site) first(failed bool) shop.Trace {
@@ -210,7 +208,7 @@ func TestExplainReadsOnePartition(t *testing.T) {
 	s := newSite(t, "")
 	s.write(sandbox.Keyed(shop.Fragments(s.traces...)...)...)
 	var fetched sync.Map
-	s.broker.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) { //nolint:revive // kfake's order
+	s.broker.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
 		fetched.Store(request.(*kmsg.FetchRequest).Topics[0].Partitions[0].Partition, true)
 		return nil, nil, false
 	})

@@ -46,7 +46,10 @@ func (p *Progress) Add(done int64) {
 	if now.Before(p.next) {
 		return
 	}
-	line := p.what + ": " + Percent(min(p.done, p.total), p.total)
+	line := p.what
+	if p.total > 0 { // a pipe has no size
+		line += ": " + Percent(min(p.done, p.total), p.total)
+	}
 	if p.terminal {
 		fmt.Fprintf(p.out, "\r%s\x1b[K", line)
 		p.next, p.drawn = now.Add(200*time.Millisecond), true

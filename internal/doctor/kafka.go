@@ -81,13 +81,14 @@ func (e kafkaExam) traffic(ctx context.Context) bool {
 		return false
 	}
 	good := keys.Keyed + keys.Unkeyed
-	if finding := fmt.Sprintf("%d of %d sampled records cannot be read: %v", bad.Records, bad.Records+good, bad.Reason); bad.Records > good {
+	switch finding := fmt.Sprintf("%d of %d sampled records cannot be read: %v", bad.Records, bad.Records+good, bad.Reason); {
+	case bad.Records > good:
 		e.fail(name, finding, "Make kafka.encoding and the producers agree, then use `sampler dead-letters replay`.")
-	} else if bad.Records > 0 {
+	case bad.Records > 0:
 		e.warn(name, finding, "Find their producer: `sampler dead-letters list` shows more.")
-	} else if good == 0 {
+	case good == 0:
 		e.fail(name, "no sampled record holds a valid span", "Check that the topic carries OTLP traces; `sampler dead-letters list` shows what it holds.")
-	} else {
+	default:
 		e.ok(name, "%s sampled, all %s", console.Count(good, "record"), e.Config.Encoding)
 	}
 	e.balance(sections)

@@ -17,18 +17,23 @@ import (
 // Rights are checked by asking the broker what it would allow, never by trying.
 
 func allow(resource string, operations ...kadm.ACLOperation) string {
-	command := "kafka-acls.sh --add --allow-principal User:NAME " + resource
+	return "kafka-acls.sh --add --allow-principal User:NAME " + resource + " --operation " + join(operations, " --operation ")
+}
+
+// join spells Read and Write as Kafka's tools do.
+func join(operations []kadm.ACLOperation, separator string) string {
+	var names []string
 	for _, op := range operations {
-		command += " --operation " + op.String()[:1] + strings.ToLower(op.String()[1:])
+		names = append(names, op.String()[:1]+strings.ToLower(op.String()[1:]))
 	}
-	return command
+	return strings.Join(names, separator)
 }
 
 // lacks reports the needed operations that are not granted. A broker that lists none does not tell.
 func (e kafkaExam) lacks(name, resource string, granted []kadm.ACLOperation, needed ...kadm.ACLOperation) bool {
 	missing := slices.DeleteFunc(needed, func(op kadm.ACLOperation) bool { return len(granted) == 0 || slices.Contains(granted, op) })
 	if len(missing) > 0 {
-		e.fail(name, fmt.Sprintf("no right to %s", strings.ToLower(strings.ReplaceAll(strings.Trim(fmt.Sprint(missing), "[]"), " ", " or "))), allow(resource, missing...))
+		e.fail(name, "no right to "+join(missing, " or "), allow(resource, missing...))
 	}
 	return len(missing) > 0
 }
@@ -45,7 +50,7 @@ func (e kafkaExam) topic(ctx context.Context, topic string, needed ...kadm.ACLOp
 	case errors.Is(err, kerr.UnknownTopicOrPartition):
 		return false, true
 	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		e.fail(name, "no right to describe", allow("--topic "+topic, needed...))
+		e.fail(name, "no right to Describe", allow("--topic "+topic, needed...))
 		return false, false
 	case err != nil:
 		e.fail(name, err.Error(), "Check the brokers' health.")
@@ -102,7 +107,7 @@ func (e kafkaExam) group(ctx context.Context, group string) {
 	}
 	switch {
 	case errors.Is(err, kerr.GroupAuthorizationFailed):
-		e.fail(name, "no right to describe or read", allow("--group "+group, kadm.OpRead))
+		e.fail(name, "no right to Describe or Read", allow("--group "+group, kadm.OpRead))
 	case err != nil && !errors.Is(err, kerr.GroupIDNotFound):
 		e.fail(name, err.Error(), "Check the brokers' health.")
 	case e.lacks(name, "--group "+group, g.AuthorizedOperations, kadm.OpRead):

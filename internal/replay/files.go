@@ -20,6 +20,7 @@ import (
 // A request counts as written when the last of its spans ended.
 func PlanFiles(names []string, stdin io.Reader, reach time.Duration, progress *console.Progress) (Plan, error) {
 	m := &merged{spool: spool{reach: reach}}
+	plan := Plan{Streams: []Stream{m}}
 	var total int64
 	for _, name := range names {
 		f := &file{name: name, source: stdin, progress: progress}
@@ -29,9 +30,8 @@ func PlanFiles(names []string, stdin io.Reader, reach time.Duration, progress *c
 			m.close()
 			return Plan{}, err
 		}
-		total += size
+		plan.Name, total = f.name, total+size
 	}
-	plan := Plan{Name: names[0], Streams: []Stream{m}}
 	if len(names) > 1 {
 		plan.Name = console.Count(len(names), "file")
 	}
@@ -53,6 +53,7 @@ type file struct {
 
 func (f *file) open() (size int64, err error) {
 	if f.name == "-" {
+		f.name = "standard input"
 		return 0, nil
 	}
 	if f.handle, err = os.Open(f.name); err != nil {
