@@ -178,11 +178,11 @@ func TestExplainLooksFurtherForAnotherHash(t *testing.T) {
 	s := newSite(t, "")
 	murmur2 := testbed.Producer(t, s.broker.ListenAddrs(), "spans", kgo.RecordPartitioner(kgo.StickyKeyPartitioner(nil)))
 	testbed.Check(t, murmur2.Send(t.Context(), s.traces...))
-	var all string
+	var all strings.Builder
 	for _, trace := range s.traces[:8] {
-		all += s.expect("explain "+trace.ID.String(), console.Count(len(trace.SpanIDs), "span")+" in")
+		all.WriteString(s.expect("explain "+trace.ID.String(), console.Count(len(trace.SpanIDs), "span")+" in"))
 	}
-	if !strings.Contains(all, "another hash") {
+	if !strings.Contains(all.String(), "another hash") {
 		t.Error("no notice of the wider search")
 	}
 }
