@@ -50,7 +50,7 @@ func keepWhere(key, value string) string {
 
 func usual(recorded [][]byte) workload {
 	return workload{
-		recorded: recorded, spans: 640_000, rate: 40_000, partitions: 8, codec: kgo.NoCompression(),
+		recorded: recorded, spans: 560_000, rate: 40_000, partitions: 8, codec: kgo.NoCompression(),
 		policies: []string{keepErrors, keepSlow, keepShare(5)}, window: *wait, export: "none", memoryMiB: 1024,
 	}
 }
@@ -100,7 +100,7 @@ func allCases() []benchCase {
 			w.config, w.shows = "span_metrics: {enabled: true, dimensions: [http.route]}", []string{"tailrace_span_calls_total"}
 		}},
 		{"repartition", "whole requests in 8 partitions, which the sampler repartitions", backlog, func(w *workload) {
-			w.whole, w.theirWindow, w.shows = true, 3*time.Second, []string{"tailrace_repartitioning"}
+			w.whole, w.theirWindow, w.shows = true, time.Duration(scaled(12))*time.Second, []string{"tailrace_repartitioning"}
 		}},
 		{"cache-full", "a window of 200,000 spans in 256 MiB: part is read again", backlog, func(w *workload) {
 			w.memoryMiB, w.rate, w.shows = 256, 200_000, misses
