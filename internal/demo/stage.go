@@ -34,7 +34,7 @@ const (
 	topic      = "otlp_spans"
 	partitions = 4
 	// retention is how far back the tools can look, and what bounds the broker's memory.
-	retention = 10 * time.Minute
+	retention = 5 * time.Minute
 
 	configFile, firstRulesFile, otherRulesFile = "sampler.yaml", "rules.yaml", "checkouts.yaml"
 )
