@@ -28,10 +28,8 @@ const (
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // walk visits the records of a fetch that are at or past the cursor and not aborted.
-func (l *Log) walk(c *Cursor, fetched *kmsg.FetchResponseTopicPartition, visit func(*Record) bool) error {
-	aborted := fetched.AbortedTransactions
-	w := walker{log: l, cursor: c, visit: visit}
-	defer w.release()
+func (w *walker) walk(fetched *kmsg.FetchResponseTopicPartition) error {
+	c, aborted := w.cursor, fetched.AbortedTransactions
 	for rest := fetched.RecordBatches; len(rest) > magicAt; {
 		size := lengthEnd + int(binary.BigEndian.Uint32(rest[lengthAt:]))
 		if size > len(rest) {
@@ -66,8 +64,7 @@ func (l *Log) walk(c *Cursor, fetched *kmsg.FetchResponseTopicPartition, visit f
 
 // walker holds what one walk reuses from record to record.
 type walker struct {
-	inflater
-	log    *Log
+	workspace
 	cursor *Cursor
 	visit  func(*Record) bool
 	batch  kmsg.RecordBatch
@@ -78,7 +75,7 @@ type walker struct {
 // visitBatch reports whether the visitor wants more.
 func (w *walker) visitBatch(raw []byte, next int64) bool {
 	b, c := &w.batch, w.cursor
-	records, err := w.inflate(b.Records, kgo.CompressionCodecType(b.Attributes&codecBits), w.log)
+	records, err := w.inflate(b.Records, kgo.CompressionCodecType(b.Attributes&codecBits))
 	opens := true
 	for err == nil && len(records) > 0 && c.Offset < next {
 		r := &w.parsed

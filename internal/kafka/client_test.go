@@ -45,7 +45,14 @@ func loginWith(t *testing.T, cfg api.Kafka) func() error {
 		client, err := kgo.NewClient(opts...)
 		testbed.Check(t, err)
 		defer client.Close()
-		return client.Ping(t.Context())
+		if err := client.Ping(t.Context()); err != nil {
+			return err
+		}
+		fetcher, err := newConns(client).dial(t.Context(), cfg.Brokers[0]) // logs in by itself
+		if err != nil {
+			return err
+		}
+		return fetcher.Close()
 	}
 }
 

@@ -34,50 +34,7 @@ var codecPool = sync.Pool{New: func() any {
 	return &codecs{buffer: make([]byte, 0, usualBatch), lz4: lz4.NewReader(nil), zstd: decoder}
 }}
 
-// inflater decompresses one batch at a time. Each result replaces the last.
-type inflater struct {
-	codecs *codecs
-	large  []byte      // for batches above usualBatch
-	locked *sync.Mutex // lets only one inflater have such a buffer
-}
-
 var errNoRoom = errors.New("no room")
-
-func (f *inflater) inflate(src []byte, codec kgo.CompressionCodecType, l *Log) ([]byte, error) {
-	limit := l.limits.BatchBytes
-	out, err := src, error(nil)
-	if codec != kgo.CodecNone {
-		if f.codecs == nil {
-			f.codecs, _ = codecPool.Get().(*codecs)
-		}
-		buffer := f.large
-		if buffer == nil {
-			buffer = f.codecs.buffer
-		}
-		for out, err = f.codecs.decode(buffer, src, codec); errors.Is(err, errNoRoom) && cap(buffer) < limit; {
-			if f.locked == nil {
-				f.locked = &l.large
-				f.locked.Lock()
-			}
-			buffer = make([]byte, 0, min(4*cap(buffer), limit))
-			f.large = buffer
-			out, err = f.codecs.decode(buffer, src, codec)
-		}
-	}
-	if errors.Is(err, errNoRoom) || len(out) > limit {
-		return nil, fmt.Errorf("more than %d MiB uncompressed; the limit grows with memory_limit_mib", limit>>20)
-	}
-	return out, err
-}
-
-func (f *inflater) release() {
-	if f.codecs != nil {
-		codecPool.Put(f.codecs)
-	}
-	if f.locked != nil {
-		f.locked.Unlock()
-	}
-}
 
 // decode fills dst's capacity at most, or fails with errNoRoom.
 func (c *codecs) decode(dst, src []byte, codec kgo.CompressionCodecType) (out []byte, err error) {

@@ -1,3 +1,5 @@
+// Package kafka is how the sampler talks to Kafka: connection settings, reading
+// any range of a partition, group membership and commits, and its own topics.
 package kafka
 
 import (
@@ -30,22 +32,24 @@ type Limits struct {
 // Log reads committed records from any offset of any partition. Following a
 // topic, re-reading it and loading the journal all go through it.
 //
-// It sends its own fetch requests through a franz-go client, because polling
-// one decompresses a whole response at once, which no setting bounds, and
-// cannot stop or skip within it. Fetches never wait at the broker, so all
-// partitions can share a connection; Ends says when there is something to read.
+// It sends its own fetch requests, because a polling client decompresses a
+// whole response at once, which no setting bounds, and cannot stop or skip
+// within it. Fetches never wait at the broker, so a few connections serve all
+// partitions; Ends says when there is something to read.
 type Log struct {
-	client *kgo.Client
-	rack   string
-	limits Limits
-	slots  chan struct{}
-	large  sync.Mutex // held while a batch outgrows the pooled buffers
+	client    *kgo.Client
+	rack      string
+	limits    Limits
+	slots     chan struct{}
+	conns     *conns
+	responses sync.Pool  // of *[]byte
+	large     sync.Mutex // held while a batch outgrows the pooled buffers
 }
 
 // NewLog returns a Log that is safe for concurrent use. With a rack, it reads
 // from the replica that the leader recommends.
 func NewLog(client *kgo.Client, rack string, limits Limits) *Log {
-	return &Log{client: client, rack: rack, limits: limits, slots: make(chan struct{}, limits.Fetches)}
+	return &Log{client: client, rack: rack, limits: limits, slots: make(chan struct{}, limits.Fetches), conns: newConns(client)}
 }
 
 // Cursor is a reader's place in a partition. It is not safe for concurrent use.
@@ -95,9 +99,11 @@ func (l *Log) Read(ctx context.Context, c *Cursor, maxBytes int, visit func(*Rec
 	case <-ctx.Done():
 		return Extent{}, ctx.Err()
 	}
-	fetched, err := l.fetch(ctx, c, min(maxBytes, l.limits.FetchBytes))
+	w := walker{workspace: workspace{log: l}, cursor: c, visit: visit}
+	defer w.release()
+	fetched, err := l.fetch(ctx, c, min(maxBytes, l.limits.FetchBytes), &w.workspace)
 	if err == nil {
-		err = l.walk(c, fetched, visit)
+		err = w.walk(fetched)
 	}
 	if err != nil {
 		c.route, c.failed = nil, true
@@ -108,7 +114,7 @@ func (l *Log) Read(ctx context.Context, c *Cursor, maxBytes int, visit func(*Rec
 
 const readCommitted = 1
 
-func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int) (*kmsg.FetchResponseTopicPartition, error) {
+func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int, space *workspace) (*kmsg.FetchResponseTopicPartition, error) {
 	if c.route == nil || time.Now().After(c.route.expires) {
 		if err := l.locate(ctx, c); err != nil {
 			return nil, err
@@ -121,8 +127,12 @@ func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int) (*kmsg.FetchRe
 	request.ReplicaID, request.IsolationLevel, request.MaxBytes, request.Rack = -1, readCommitted, int32(maxBytes), l.rack
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: c.Topic, TopicID: c.route.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 
-	response, err := request.RequestWith(ctx, l.client.Broker(int(c.route.replica)))
-	if err != nil {
+	address, known := c.route.addresses[c.route.replica]
+	if !known {
+		return nil, kerr.BrokerNotAvailable
+	}
+	response := kmsg.NewPtrFetchResponse()
+	if err := l.conns.call(ctx, address, request, response, space.forResponse); err != nil {
 		return nil, err
 	}
 	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
@@ -139,7 +149,7 @@ func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int) (*kmsg.FetchRe
 		return nil, err
 	case fromLeader && fetched.PreferredReadReplica >= 0 && fetched.PreferredReadReplica != c.route.leader:
 		c.route.replica = fetched.PreferredReadReplica
-		return l.fetch(ctx, c, maxBytes)
+		return l.fetch(ctx, c, maxBytes, space)
 	}
 	return fetched, nil
 }

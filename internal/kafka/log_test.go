@@ -183,7 +183,9 @@ func recordsOf(values ...string) (section []byte) {
 
 func walked(batches []byte) (values []string, err error) {
 	c, last := &Cursor{}, int64(-1)
-	err = NewLog(nil, "", testLimits).walk(c, &kmsg.FetchResponseTopicPartition{RecordBatches: batches}, func(r *Record) bool {
+	w := walker{workspace: workspace{log: &Log{limits: testLimits}}, cursor: c}
+	defer w.release()
+	w.visit = func(r *Record) bool {
 		if r.Offset <= last || c.Offset <= r.Offset {
 			panic(fmt.Sprintf("offset %d after %d, with the cursor at %d", r.Offset, last, c.Offset))
 		}
@@ -191,7 +193,8 @@ func walked(batches []byte) (values []string, err error) {
 			values = append(values, string(r.Value))
 		}
 		return true
-	})
+	}
+	err = w.walk(&kmsg.FetchResponseTopicPartition{RecordBatches: batches})
 	return values, err
 }
 

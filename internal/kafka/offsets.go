@@ -20,11 +20,11 @@ const (
 func (l *Log) Partitions(ctx context.Context, topics ...string) ([]Partition, error) {
 	var all []Partition
 	for _, name := range topics {
-		topic, err := l.metadata(ctx, name, freshMetadataAge)
+		metadata, err := l.metadata(ctx, name, freshMetadataAge)
 		if err != nil {
 			return nil, fmt.Errorf("topic %s: %w", name, err)
 		}
-		for i := range int32(len(topic.Partitions)) {
+		for i := range int32(len(metadata.Topics[0].Partitions)) {
 			all = append(all, Partition{name, i})
 		}
 	}

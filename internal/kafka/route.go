@@ -3,6 +3,8 @@ package kafka
 import (
 	"context"
 	"errors"
+	"net"
+	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -12,8 +14,9 @@ import (
 // route says where a partition's fetches go.
 type route struct {
 	topicID         [16]byte
-	leader, replica int32 // brokers
-	epoch           int32 // the leader's
+	leader, replica int32            // brokers
+	epoch           int32            // the leader's
+	addresses       map[int32]string // of all brokers
 	expires         time.Time
 }
 
@@ -24,7 +27,7 @@ const (
 	metadataAge, freshMetadataAge = 5 * time.Second, 100 * time.Millisecond
 )
 
-func (l *Log) metadata(ctx context.Context, topic string, age time.Duration) (*kmsg.MetadataResponseTopic, error) {
+func (l *Log) metadata(ctx context.Context, topic string, age time.Duration) (*kmsg.MetadataResponse, error) {
 	request := kmsg.NewPtrMetadataRequest()
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &topic}}
 	response, err := l.client.RequestCachedMetadata(ctx, request, age)
@@ -34,7 +37,7 @@ func (l *Log) metadata(ctx context.Context, topic string, age time.Duration) (*k
 	if len(response.Topics) != 1 {
 		return nil, kerr.UnknownTopicOrPartition
 	}
-	return &response.Topics[0], kerr.ErrorForCode(response.Topics[0].ErrorCode)
+	return response, kerr.ErrorForCode(response.Topics[0].ErrorCode)
 }
 
 func (l *Log) locate(ctx context.Context, c *Cursor) error {
@@ -42,9 +45,13 @@ func (l *Log) locate(ctx context.Context, c *Cursor) error {
 	if c.failed {
 		age = freshMetadataAge
 	}
-	topic, err := l.metadata(ctx, c.Topic, age)
+	metadata, err := l.metadata(ctx, c.Topic, age)
 	if err != nil {
 		return err
+	}
+	topic, addresses := &metadata.Topics[0], map[int32]string{}
+	for _, b := range metadata.Brokers {
+		addresses[b.NodeID] = net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port)))
 	}
 	for _, p := range topic.Partitions {
 		if p.Partition != c.Index {
@@ -53,7 +60,9 @@ func (l *Log) locate(ctx context.Context, c *Cursor) error {
 		if p.Leader < 0 {
 			return kerr.LeaderNotAvailable
 		}
-		c.route = &route{topicID: topic.TopicID, leader: p.Leader, replica: p.Leader, epoch: p.LeaderEpoch, expires: time.Now().Add(routeLife)}
+		c.route = &route{
+			topicID: topic.TopicID, leader: p.Leader, replica: p.Leader, epoch: p.LeaderEpoch, addresses: addresses, expires: time.Now().Add(routeLife),
+		}
 		c.failed = false
 		return l.checkEpoch(ctx, c)
 	}

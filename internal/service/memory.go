@@ -54,7 +54,11 @@ func divide(limit int) Memory {
 }
 
 // Enforce holds the whole process's heap to its part of the limit.
-func (m Memory) Enforce() { debug.SetMemoryLimit(int64(m.Limit - program - m.Cache)) }
+func (m Memory) Enforce() {
+	debug.SetMemoryLimit(int64(m.Limit - program - m.Cache))
+	// The heap is mostly tables without pointers, so collecting it is cheaper than doubling it.
+	debug.SetGCPercent(40)
+}
 
 func (m Memory) publish(reg prometheus.Registerer) {
 	f := promauto.With(reg)

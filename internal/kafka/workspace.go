@@ -1,0 +1,75 @@
+package kafka
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// workspace is the memory of one fetch. Buffers of the usual size are pooled,
+// and taken only when there are bytes for them. Only one fetch at a time has larger ones.
+type workspace struct {
+	log      *Log
+	response *[]byte
+	codecs   *codecs
+	large    []byte // for batches above usualBatch
+	locked   bool   // log.large
+}
+
+func (s *workspace) allocateLarge(size int) []byte {
+	if !s.locked {
+		s.log.large.Lock()
+		s.locked = true
+	}
+	return make([]byte, size)
+}
+
+func (s *workspace) forResponse(size int) []byte {
+	const framing = 64 << 10
+	usual := max(s.log.limits.FetchBytes, usualBatch) + framing
+	if size > usual {
+		return s.allocateLarge(size)
+	}
+	if s.response == nil {
+		if s.response, _ = s.log.responses.Get().(*[]byte); s.response == nil {
+			s.response = new(make([]byte, usual))
+		}
+	}
+	return (*s.response)[:size]
+}
+
+// inflate decompresses one batch. Each result replaces the last.
+func (s *workspace) inflate(src []byte, codec kgo.CompressionCodecType) (out []byte, err error) {
+	limit := s.log.limits.BatchBytes
+	if out = src; codec != kgo.CodecNone {
+		if s.codecs == nil {
+			s.codecs, _ = codecPool.Get().(*codecs)
+		}
+		buffer := s.large
+		if buffer == nil {
+			buffer = s.codecs.buffer
+		}
+		for out, err = s.codecs.decode(buffer, src, codec); errors.Is(err, errNoRoom) && cap(buffer) < limit; {
+			buffer = s.allocateLarge(min(4*cap(buffer), limit))[:0]
+			s.large = buffer
+			out, err = s.codecs.decode(buffer, src, codec)
+		}
+	}
+	if errors.Is(err, errNoRoom) || len(out) > limit {
+		return nil, fmt.Errorf("more than %d MiB uncompressed; the limit grows with memory_limit_mib", limit>>20)
+	}
+	return out, err
+}
+
+func (s *workspace) release() {
+	if s.response != nil {
+		s.log.responses.Put(s.response)
+	}
+	if s.codecs != nil {
+		codecPool.Put(s.codecs)
+	}
+	if s.locked {
+		s.log.large.Unlock()
+	}
+}
