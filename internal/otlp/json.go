@@ -2,17 +2,9 @@ package otlp
 
 import (
 	"bytes"
-	"encoding/base64"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
-	"math"
-	"strconv"
-	"sync"
 
-	"github.com/go-faster/jx"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
@@ -33,14 +25,8 @@ var (
 // It transcodes token by token, which is cheaper than decoding
 // with the collector's pdata; a fuzz test holds the two to the same result.
 func FromJSON(dst, document []byte) ([]byte, error) {
-	t := transcoders.Get().(*transcoder)
-	defer func() {
-		t.in.ResetBytes(nil)
-		t.out = nil
-		transcoders.Put(t)
-	}()
-	t.out = dst
-	if err := t.document(bytes.TrimSpace(trimBOM(document))); err != nil {
+	t := transcoder{in: jsonReader{text: bytes.TrimSpace(trimBOM(document))}, out: dst}
+	if err := t.document(); err != nil {
 		if pieces, _ := new(Scanner).Scan(document); len(pieces) > 0 {
 			return dst, errProtobuf
 		}
@@ -52,20 +38,14 @@ func FromJSON(dst, document []byte) ([]byte, error) {
 	return t.out, nil
 }
 
-var transcoders = sync.Pool{New: func() any { return new(transcoder) }}
-
 type transcoder struct {
-	in      jx.Decoder
+	in      jsonReader
 	out     []byte
 	foreign error // what the request's unknown keys say it is
 }
 
-func (t *transcoder) document(text []byte) error {
-	t.in.ResetBytes(text)
-	if len(text) == 0 {
-		return nil
-	}
-	for {
+func (t *transcoder) document() error {
+	for len(t.in.rest()) > 0 {
 		before := len(t.out)
 		t.foreign = nil
 		if err := t.message(requestLayout, 0); err != nil {
@@ -74,12 +54,9 @@ func (t *transcoder) document(text []byte) error {
 		if t.foreign != nil && len(t.out) == before {
 			return t.foreign
 		}
-		if t.in.Next() != jx.Object {
-			break
+		if t.in.peek() != '{' && len(t.in.rest()) > 0 {
+			return errors.New("not valid OTLP JSON: text follows the request")
 		}
-	}
-	if t.in.Next() != jx.Invalid || !errors.Is(t.in.Skip(), io.EOF) {
-		return errors.New("not valid OTLP JSON: text follows the request")
 	}
 	return nil
 }
@@ -88,37 +65,66 @@ func (t *transcoder) message(l *layout, depth int) error {
 	if depth > maxJSONDepth {
 		return errJSONDepth
 	}
-	keys, err := t.in.ObjIter()
-	if err != nil {
-		return err
+	if !t.in.take('{') {
+		return t.in.expected("{")
 	}
-	for keys.Next() {
-		s := l.named(keys.Key())
-		switch {
-		case s == nil:
-			t.unknown(l, keys.Key())
-			err = t.in.Skip()
-		case s.repeated && t.in.Next() != jx.Null:
-			err = t.list(s, depth)
-		default:
-			err = t.value(s, depth)
+	likely := l.declared
+	for first := true; !t.in.take('}'); first = false {
+		if !first && !t.in.take(',') {
+			return t.in.expected(",")
+		}
+		var err error
+		if i := t.likelyKey(likely); i >= 0 {
+			err, likely = t.field(likely[i], depth), likely[i+1:]
+		} else {
+			err = t.anyMember(l, depth)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return keys.Err()
+	return nil
+}
+
+// likelyKey reads the key and colon of one of the fields and returns its index, or -1.
+// Writers follow the schema's order, so it is usually the first.
+func (t *transcoder) likelyKey(fields []*slot) int {
+	t.in.peek()
+	for i, s := range fields {
+		if hasAt(t.in.text, t.in.at, s.jsonKey) {
+			t.in.at += len(s.jsonKey)
+			return i
+		}
+	}
+	return -1
+}
+
+// anyMember reads a key, however it is spelled and wherever it stands, and its value.
+func (t *transcoder) anyMember(l *layout, depth int) error {
+	key, err := t.in.string()
+	if err != nil {
+		return fmt.Errorf("field name: %w", err)
+	}
+	if !t.in.take(':') {
+		return t.in.expected(":")
+	}
+	if s := l.named(key); s != nil {
+		return t.field(s, depth)
+	}
+	t.unknown(l, key)
+	_, err = t.in.raw()
+	return err
 }
 
 // named finds a field by its JSON name or, as the collector also does, by its protobuf name.
 func (l *layout) named(key []byte) *slot {
-	for i := 1; i < len(l.fields); i++ {
-		if s := &l.fields[i]; s.jsonName == string(key) && s.tag != 0 {
+	for _, s := range l.declared {
+		if s.jsonName == string(key) {
 			return s
 		}
 	}
-	for i := range l.fields {
-		if s := &l.fields[i]; s.tag != 0 && string(s.desc.Name()) == string(key) {
+	for _, s := range l.declared {
+		if string(s.desc.Name()) == string(key) {
 			return s
 		}
 	}
@@ -147,22 +153,61 @@ func (t *transcoder) unknown(l *layout, key []byte) {
 	}
 }
 
-func (t *transcoder) list(s *slot, depth int) error {
-	items, err := t.in.ArrIter()
-	if err != nil {
-		return fmt.Errorf("%s: %w", s.jsonName, err)
+func (t *transcoder) field(s *slot, depth int) error {
+	if !s.repeated || t.in.peek() == 'n' {
+		return t.value(s, depth)
 	}
-	for items.Next() {
+	if !t.in.take('[') {
+		return fmt.Errorf("%s: %w", s.jsonName, t.in.expected("["))
+	}
+	attributes := s.layout == attributeLayout && depth+2 <= maxJSONDepth
+	for first := true; !t.in.take(']'); first = false {
+		if !first && !t.in.take(',') {
+			return t.in.expected(",")
+		}
+		if attributes && t.plainAttribute(s.tag) {
+			continue
+		}
 		if err := t.value(s, depth); err != nil {
 			return err
 		}
 	}
-	return items.Err()
+	return nil
+}
+
+// plainAttribute is a shortcut for most of what a request consists of: a short
+// key with a short string, written compactly and without escapes. It reads
+// nothing unless it can write just what value would.
+func (t *transcoder) plainAttribute(list tag) bool {
+	const opening, middle, closing = `{"key":"`, `","value":{"stringValue":"`, `"}}`
+	const tagString = 1<<3 | sized // of an AnyValue
+	text, keyAt := t.in.text, t.in.at+len(opening)
+	if !hasAt(text, t.in.at, opening) {
+		return false
+	}
+	keyEnd := plainEnd(text, keyAt)
+	if !hasAt(text, keyEnd, middle) {
+		return false
+	}
+	valueAt := keyEnd + len(middle)
+	valueEnd := plainEnd(text, valueAt)
+	key, value := text[keyAt:keyEnd], text[valueAt:valueEnd]
+	size := 2 + len(key) + 4 + len(value)
+	if !hasAt(text, valueEnd, closing) || size >= 0x80 || list >= 0x80 { // each tag and length takes one byte
+		return false
+	}
+	t.out = append(t.out, byte(list), byte(size), byte(tagKey), byte(len(key)))
+	t.out = append(t.out, key...)
+	t.out = append(t.out, byte(tagValue), byte(2+len(value)), byte(tagString), byte(len(value)))
+	t.out = append(t.out, value...)
+	t.in.at = valueEnd + len(closing)
+	return true
 }
 
 func (t *transcoder) value(s *slot, depth int) (err error) {
-	if t.in.Next() == jx.Null {
-		return t.in.Null()
+	if t.in.peek() == 'n' { // null stands for no value
+		_, err := t.in.raw()
+		return err
 	}
 	if s.tag&7 != sized {
 		err = t.scalar(s)
@@ -175,7 +220,7 @@ func (t *transcoder) value(s *slot, depth int) (err error) {
 				return err
 			}
 		case s.kind == protoreflect.StringKind:
-			err = t.text()
+			t.out, err = t.in.appendString(t.out)
 		default:
 			err = t.bytes(s)
 		}
@@ -185,92 +230,4 @@ func (t *transcoder) value(s *slot, depth int) (err error) {
 		return fmt.Errorf("%s: %w", s.jsonName, err)
 	}
 	return nil
-}
-
-func (t *transcoder) text() error {
-	out, err := t.in.StrAppend(t.out)
-	if err == nil {
-		t.out = out
-	}
-	return err
-}
-
-func (t *transcoder) bytes(s *slot) error {
-	text, err := t.in.StrBytes()
-	if err != nil {
-		return err
-	}
-	if s.idSize == 0 {
-		t.out, err = base64.StdEncoding.AppendDecode(t.out, text)
-		return err
-	}
-	switch out, err := hex.AppendDecode(t.out, text); {
-	case err == nil:
-		t.out = out
-	case errors.Is(err, hex.ErrLength):
-		t.out = append(t.out, text...) // an odd length is a wrong one
-	default:
-		return errors.New("IDs are written in hex digits, not in base64")
-	}
-	return nil
-}
-
-func (t *transcoder) scalar(s *slot) error {
-	bits, err := t.number(s)
-	if numErr, ok := errors.AsType[*strconv.NumError](err); ok {
-		return numErr.Err // without the text, which may be of any length
-	}
-	t.out = binary.AppendUvarint(t.out, uint64(s.tag))
-	switch s.tag & 7 {
-	case fixed64:
-		t.out = binary.LittleEndian.AppendUint64(t.out, bits)
-	case fixed32:
-		t.out = binary.LittleEndian.AppendUint32(t.out, uint32(bits))
-	default:
-		t.out = binary.AppendUvarint(t.out, bits)
-	}
-	return err
-}
-
-// number reads a value, quoted or not, as the bits that protobuf would write.
-func (t *transcoder) number(s *slot) (uint64, error) {
-	if s.kind == protoreflect.BoolKind {
-		yes, err := t.in.Bool()
-		if yes {
-			return 1, err
-		}
-		return 0, err
-	}
-	var text []byte
-	var err error
-	switch t.in.Next() {
-	case jx.String:
-		text, err = t.in.StrBytes()
-	case jx.Number:
-		text, err = t.in.Num()
-	default:
-		err = errors.New("want a number")
-	}
-	if err != nil {
-		return 0, err
-	}
-	switch s.kind {
-	case protoreflect.DoubleKind:
-		f, err := strconv.ParseFloat(string(text), 64)
-		return math.Float64bits(f), err
-	case protoreflect.Fixed64Kind:
-		return strconv.ParseUint(string(text), 10, 64)
-	case protoreflect.Fixed32Kind, protoreflect.Uint32Kind:
-		return strconv.ParseUint(string(text), 10, 32)
-	case protoreflect.Int64Kind:
-		n, err := strconv.ParseInt(string(text), 10, 64)
-		return uint64(n), err
-	}
-	n, err := strconv.ParseInt(string(text), 10, 32)
-	if err != nil && s.kind == protoreflect.EnumKind {
-		if named := s.desc.Enum().Values().ByName(protoreflect.Name(text)); named != nil {
-			return uint64(named.Number()), nil
-		}
-	}
-	return uint64(n), err
 }

@@ -8,7 +8,8 @@ import (
 // A layout lists a message's fields by number. Layouts are flattened from the
 // generated descriptors, so they follow OTLP as that module is updated.
 type layout struct {
-	fields []slot
+	fields   []slot
+	declared []*slot // in the order of the .proto file, which JSON writers follow
 }
 
 // A slot is one field of a layout. A number that OTLP does not use has a zero tag.
@@ -20,6 +21,7 @@ type slot struct {
 	idSize   int     // the length of a trace or span ID; zero for other fields
 	layout   *layout // of a message
 	jsonName string
+	jsonKey  string // jsonName with its quotes and colon
 	desc     protoreflect.FieldDescriptor
 }
 
@@ -48,6 +50,7 @@ func layoutOf(message protoreflect.MessageDescriptor, seen map[protoreflect.Full
 	for i := range message.Fields().Len() {
 		f := message.Fields().Get(i)
 		s := slot{tag: tag(f.Number())<<3 | wireType(f.Kind()), kind: f.Kind(), repeated: f.IsList(), jsonName: f.JSONName(), desc: f}
+		s.jsonKey = `"` + s.jsonName + `":`
 		switch f.Name() {
 		case "trace_id":
 			s.idSize = len(TraceID{})
@@ -63,6 +66,9 @@ func layoutOf(message protoreflect.MessageDescriptor, seen map[protoreflect.Full
 			l.fields = append(l.fields, slot{})
 		}
 		l.fields[f.Number()] = s
+	}
+	for i := range message.Fields().Len() {
+		l.declared = append(l.declared, &l.fields[message.Fields().Get(i).Number()])
 	}
 	return l
 }
