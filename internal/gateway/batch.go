@@ -144,9 +144,11 @@ func (b *batch) write(ctx context.Context) error {
 	var failure atomic.Pointer[error]
 	done := make(chan struct{})
 	left.Store(int64(len(b.records)))
-	promise := func(_ *kgo.Record, err error) {
+	promise := func(r *kgo.Record, err error) {
 		if err != nil {
 			failure.CompareAndSwap(nil, new(err))
+		} else {
+			keyed.Recycle(r)
 		}
 		if left.Add(-1) == 0 {
 			b.release()

@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"hash/fnv"
 	"iter"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -42,22 +43,33 @@ func Partitioner() kgo.Partitioner {
 // be far larger than the request. Piece.Size tells beforehand.
 func Records(p *otlp.Piece, maxValue int) iter.Seq[*kgo.Record] {
 	return func(yield func(*kgo.Record) bool) {
-		value := p.AppendTo(make([]byte, 0, p.Size()))
-		if len(value) <= maxValue {
-			yield(record(p, value))
+		if p.Size() <= maxValue {
+			yield(record(p))
 			return
 		}
 		var scanner otlp.Scanner
-		for part := range otlp.Split(value, maxValue) {
+		for part := range otlp.Split(p.AppendTo(make([]byte, 0, p.Size())), maxValue) {
 			pieces, _ := scanner.Scan(part) // one piece, since these spans were scanned before
-			if !yield(record(&pieces[0], part)) {
+			if !yield(record(&pieces[0])) {
 				return
 			}
 		}
 	}
 }
 
-func record(p *otlp.Piece, value []byte) *kgo.Record {
+// Records of the usual sizes are pooled, by their value's capacity in steps.
+const sizeStep = 256
+
+var pools [32]sync.Pool
+
+func record(p *otlp.Piece) (r *kgo.Record) {
+	steps := (p.Size() + sizeStep - 1) / sizeStep
+	if steps < len(pools) {
+		r, _ = pools[steps].Get().(*kgo.Record)
+	}
+	if r == nil {
+		r = &kgo.Record{Key: make([]byte, 0, 2*len(p.ID)), Value: make([]byte, 0, steps*sizeStep)}
+	}
 	role := child
 	for _, span := range p.Spans() {
 		if span.Root {
@@ -65,13 +77,15 @@ func record(p *otlp.Piece, value []byte) *kgo.Record {
 			break
 		}
 	}
-	r := new(struct { // one allocation
-		kgo.Record
-		headers [2]kgo.RecordHeader
-		key     [2 * len(p.ID)]byte
-	})
-	hex.Encode(r.key[:], p.ID[:])
-	r.headers = [...]kgo.RecordHeader{{Key: HeaderTraceID, Value: r.key[:]}, {Key: HeaderRole, Value: role}}
-	r.Record = kgo.Record{Key: r.key[:], Value: value, Headers: r.headers[:]}
-	return &r.Record
+	r.Key, r.Value = hex.AppendEncode(r.Key, p.ID[:]), p.AppendTo(r.Value)
+	r.Headers = append(r.Headers, kgo.RecordHeader{Key: HeaderTraceID, Value: r.Key}, kgo.RecordHeader{Key: HeaderRole, Value: role})
+	return r
+}
+
+// Recycle takes back a record once Kafka has acknowledged it. After an error the client may still be reading it.
+func Recycle(r *kgo.Record) {
+	if steps := cap(r.Value) / sizeStep; steps < len(pools) {
+		*r = kgo.Record{Key: r.Key[:0], Value: r.Value[:0], Headers: r.Headers[:0]}
+		pools[steps].Put(r)
+	}
 }

@@ -7,8 +7,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/deadletter"
 	"github.com/tailrace/tailrace/internal/journal"
@@ -157,7 +155,7 @@ func (s *source) copy(ctx context.Context, r *kafka.Record, written time.Duratio
 	if letter, bad := deadletter.Of(s.name, r, pieces, err); bad {
 		letters = append(letters, letter)
 	}
-	mark := []kgo.RecordHeader{Mark{Time: written}.header()}
+	mark := Mark{Time: written}.header()
 	for i := range pieces {
 		if pieces[i].ID.IsZero() {
 			continue
@@ -170,7 +168,7 @@ func (s *source) copy(ctx context.Context, r *kafka.Record, written time.Duratio
 				})
 				continue
 			}
-			record.Headers = mark
+			record.Headers = append(record.Headers[:0], mark)
 			txn.produce(ctx, record)
 		}
 	}

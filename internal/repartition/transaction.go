@@ -35,9 +35,11 @@ type transactor struct {
 
 func newTransactor(c *Config) *transactor {
 	t := &transactor{Config: c, id: c.Kafka.GroupID + "." + rand.Text(), timeout: max(c.Kafka.SessionTimeout.Std(), 5*time.Second)}
-	t.promise = func(_ *kgo.Record, err error) {
+	t.promise = func(r *kgo.Record, err error) {
 		if err != nil {
 			t.failure.CompareAndSwap(nil, new(err))
+		} else {
+			keyed.Recycle(r)
 		}
 	}
 	return t

@@ -107,7 +107,7 @@ func (s *Service) sampleRepartitioned(ctx context.Context, partitions int) error
 		return err
 	}
 	// The forwarder's buffers come out of the exporter's and the tables' shares.
-	fetch, buffer := s.memory.Fetch, min(s.memory.Limit/32, 32*mib)
+	fetch, buffer := s.memory.Fetch, min(s.memory.Limit/32, 8*mib)
 	fetch.Fetches /= 2
 	forwarder := repartition.Config{
 		Kafka: k, Connection: s.connection, Log: kafka.NewLog(client, k.RackID, fetch), BufferBytes: buffer,
