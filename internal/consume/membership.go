@@ -76,12 +76,12 @@ func (c *consumer) handOver(leaving []*partition) {
 	if len(leaving) == 0 {
 		return
 	}
+	committing, cancel := context.WithTimeout(c.committing, drainTimeout+finalCommitTimeout)
+	defer cancel()
 	draining, cancel := context.WithTimeout(c.draining, drainTimeout)
 	defer cancel()
 	stop(draining, leaving)
 
-	committing, cancel := context.WithTimeout(c.committing, finalCommitTimeout)
-	defer cancel()
 	committed := kafka.Retry(committing, c.Logger, "cannot commit for the handover", func(ctx context.Context) error {
 		return c.commit(ctx, func() []*partition { return leaving })
 	})

@@ -100,7 +100,7 @@ func (p *partition) deadLetter(job *window.Job) {
 		read := func(ctx context.Context) error {
 			return p.reread(ctx, job, func(r *kafka.Record, pieces []otlp.Piece, err error) bool {
 				if letter, ok := deadletter.Of(p.name, r, pieces, err); ok {
-					letters, size = append(letters, letter), size+len(letter.Key)+len(letter.Value)+len(letter.Reason)
+					letters, size = append(letters, letter), size+letter.Size()
 				}
 				return size < portion
 			})

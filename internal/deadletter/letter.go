@@ -43,6 +43,12 @@ type Letter struct {
 	Source     Source
 }
 
+// Size is about the memory that the letter takes until it is stored.
+func (l Letter) Size() int {
+	const recordAndHeaders = 1 << 10
+	return len(l.Key) + len(l.Value) + len(l.Reason) + recordAndHeaders
+}
+
 // The stored format. Every later release must read version 1.
 const (
 	version = "1"

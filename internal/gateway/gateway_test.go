@@ -321,7 +321,7 @@ func TestRefusals(t *testing.T) {
 	t.Parallel()
 	f := start(t)
 	oneSpan := func(edit func(*tracepb.ResourceSpans)) []byte {
-		resource := &tracepb.ResourceSpans{ScopeSpans: []*tracepb.ScopeSpans{{Spans: []*tracepb.Span{{TraceId: []byte("0123456789abcdef")}}}}}
+		resource := &tracepb.ResourceSpans{ScopeSpans: []*tracepb.ScopeSpans{{Spans: []*tracepb.Span{{EndTimeUnixNano: 1, TraceId: []byte("0123456789abcdef")}}}}}
 		edit(resource)
 		return shop.Encode(shop.Fragment{ResourceSpans: resource})
 	}
@@ -332,7 +332,7 @@ func TestRefusals(t *testing.T) {
 	f.want(oneSpan(func(r *tracepb.ResourceSpans) {
 		r.SchemaUrl = strings.Repeat("x", 50_000)
 		for i := range byte(200) {
-			r.ScopeSpans[0].Spans = append(r.ScopeSpans[0].Spans, &tracepb.Span{TraceId: append([]byte("0123456789abcde"), i)})
+			r.ScopeSpans[0].Spans = append(r.ScopeSpans[0].Spans, &tracepb.Span{EndTimeUnixNano: 1, TraceId: append([]byte("0123456789abcde"), i)})
 		}
 	}), tooLarge, "resources repeated")
 

@@ -72,10 +72,14 @@ type walker struct {
 	record Record
 }
 
-// visitBatch reports whether the visitor wants more.
+// visitBatch reports whether to go on to the next batch.
 func (w *walker) visitBatch(raw []byte, next int64) bool {
 	b, c := &w.batch, w.cursor
 	records, err := w.inflate(b.Records, kgo.CompressionCodecType(b.Attributes&codecBits))
+	if errors.Is(err, errBusy) {
+		return false // the next fetch starts here, and may wait
+	}
+	w.visiting = true
 	opens := true
 	for err == nil && len(records) > 0 && c.Offset < next {
 		r := &w.parsed

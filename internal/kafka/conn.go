@@ -20,7 +20,7 @@ import (
 const (
 	// maxResponse is the most that a broker accepts by default, and so the largest batch there can be.
 	maxResponse = 100 << 20
-	// callTimeout is generous, since a broker enforces a quota by answering late.
+	// callTimeout allows for a read from tiered storage.
 	callTimeout = 15 * time.Second
 )
 
@@ -35,11 +35,11 @@ type conn struct {
 	request  []byte
 }
 
-// call sends a request and reads the response, which aliases what buffer returns.
+// call sends a request, at its version or the broker's if that is lower, and reads the response, which aliases what buffer returns.
 // After an error the connection is of no more use.
 func (c *conn) call(ctx context.Context, request kmsg.Request, response kmsg.Response, buffer func(size int) []byte) error {
 	defer context.AfterFunc(ctx, func() { c.Close() })()
-	request.SetVersion(min(request.MaxVersion(), c.versions[request.Key()]))
+	request.SetVersion(min(request.GetVersion(), c.versions[request.Key()]))
 	response.SetVersion(request.GetVersion())
 	c.lastID++
 	c.request = c.format.AppendRequest(c.request[:0], request, c.lastID)
@@ -87,7 +87,7 @@ func (c *conn) greet(ctx context.Context, address string, mechanisms []sasl.Mech
 	}
 
 	var handshake kmsg.SASLHandshakeResponse
-	if err := c.call(ctx, &kmsg.SASLHandshakeRequest{Mechanism: mechanisms[0].Name()}, &handshake, allocate); err != nil {
+	if err := c.call(ctx, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: mechanisms[0].Name()}, &handshake, allocate); err != nil {
 		return err
 	}
 	if err := kerr.ErrorForCode(handshake.ErrorCode); err != nil {
@@ -96,7 +96,7 @@ func (c *conn) greet(ctx context.Context, address string, mechanisms []sasl.Mech
 	session, message, err := mechanisms[0].Authenticate(ctx, address)
 	for done := false; err == nil && (!done || len(message) > 0); {
 		var answer kmsg.SASLAuthenticateResponse
-		if err = c.call(ctx, &kmsg.SASLAuthenticateRequest{SASLAuthBytes: message}, &answer, allocate); err != nil {
+		if err = c.call(ctx, &kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: message}, &answer, allocate); err != nil {
 			break
 		}
 		if message, err = nil, kerr.ErrorForCode(answer.ErrorCode); err == nil && !done {

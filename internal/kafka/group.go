@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -32,14 +33,16 @@ type Commit struct {
 // Group is a membership in a consumer group. It decides who reads what, and
 // stores commits; the reading itself is Log's.
 type Group struct {
-	client *kgo.Client
-	name   string
-	joined chan struct{} // closed once client and name are set
+	client        *kgo.Client
+	name          string
+	topics        []string
+	resubscribing sync.Mutex
+	joined        chan struct{} // closed once client and name are set
 }
 
 // Join starts a membership. The options name the brokers and the group.
 func Join(options []kgo.Opt, topics []string, member func(*Group) Member, log *slog.Logger) (*Group, error) {
-	g := &Group{joined: make(chan struct{})}
+	g := &Group{topics: topics, joined: make(chan struct{})}
 	m := member(g)
 	tell := func(hear func([]Partition)) func(context.Context, *kgo.Client, map[string][]int32) {
 		return func(_ context.Context, _ *kgo.Client, byTopic map[string][]int32) {
@@ -143,6 +146,14 @@ func (g *Group) Commit(ctx context.Context, commits map[Partition]Commit) (store
 			}
 		}
 	})
+	if errors.Is(failure, kerr.UnknownTopicID) && g.resubscribing.TryLock() {
+		// The client never adopts a topic that was created again. This revokes its partitions, which waits for our caller.
+		go func() {
+			defer g.resubscribing.Unlock()
+			g.client.PurgeTopicsFromConsuming(g.topics...)
+			g.client.AddConsumeTopics(g.topics...)
+		}()
+	}
 	if failure == nil && len(stored) < len(commits) {
 		failure = errors.New("the coordinator's answer left partitions out")
 	}

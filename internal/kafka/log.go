@@ -58,9 +58,10 @@ type Cursor struct {
 	// Offset is the next to read. A visitor may raise it to skip ahead.
 	Offset int64
 
-	route  *route // nil until looked up, and after any error
-	failed bool   // so cached metadata is suspect
-	read   lastRead
+	route   *route // nil until looked up, and after any error
+	failed  bool   // so cached metadata is suspect
+	read    lastRead
+	topicID [16]byte // as last looked up
 }
 
 // lastRead is the leader epoch of a batch and the offset after it, which is zero before the first.
@@ -112,7 +113,10 @@ func (l *Log) Read(ctx context.Context, c *Cursor, maxBytes int, visit func(*Rec
 	return Extent{End: fetched.LastStableOffset, Bytes: len(fetched.RecordBatches)}, nil
 }
 
-const readCommitted = 1
+const (
+	readCommitted   = 1
+	lastFetchByName = 12 // later versions need the topic's ID, which some clusters lack
+)
 
 func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int, space *workspace) (*kmsg.FetchResponseTopicPartition, error) {
 	if c.route == nil || time.Now().After(c.route.expires) {
@@ -125,6 +129,11 @@ func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int, space *workspa
 	partition.CurrentLeaderEpoch = c.route.epoch
 	request := kmsg.NewPtrFetchRequest()
 	request.ReplicaID, request.IsolationLevel, request.MaxBytes, request.Rack = -1, readCommitted, int32(maxBytes), l.rack
+	// With no minimum size nothing waits, but for a read from tiered storage, which older brokers end at this time.
+	request.MaxWaitMillis = 5000
+	if request.Version = request.MaxVersion(); c.route.topicID == [16]byte{} {
+		request.Version = lastFetchByName
+	}
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: c.Topic, TopicID: c.route.topicID, Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
 
 	address, known := c.route.addresses[c.route.replica]
@@ -137,6 +146,14 @@ func (l *Log) fetch(ctx context.Context, c *Cursor, maxBytes int, space *workspa
 	}
 	if err := kerr.ErrorForCode(response.ErrorCode); err != nil {
 		return nil, err
+	}
+	if len(response.Topics) == 0 && response.ThrottleMillis > 0 { // over a quota
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(time.Duration(response.ThrottleMillis) * time.Millisecond):
+			return l.fetch(ctx, c, maxBytes, space)
+		}
 	}
 	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
 		return nil, errors.New("the broker's answer left the partition out")

@@ -243,3 +243,46 @@ func FuzzWalk(f *testing.F) {
 		}
 	})
 }
+
+func TestAQuotaIsWaitedOut(t *testing.T) {
+	broker := testbed.Broker(t, only.Topic, 1)
+	l, producer := newLog(t, broker, "")
+	write(t, producer, "0")
+	broker.ControlKey(int16(kmsg.Fetch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		response, _ := request.ResponseKind().(*kmsg.FetchResponse)
+		response.ThrottleMillis = 10
+		return response, nil, true
+	})
+	c := &Cursor{Partition: only}
+	if _, err := l.Read(t.Context(), c, 1, func(*Record) bool { return true }); err != nil || c.Offset != 1 {
+		t.Errorf("at %d: %v", c.Offset, err)
+	}
+}
+
+func TestATopicCreatedAgainIsReadFromItsStart(t *testing.T) {
+	broker := testbed.Broker(t, only.Topic, 1)
+	l, producer := newLog(t, broker, "")
+	write(t, producer, "old")
+	c := &Cursor{Partition: only}
+	rest(t, l, c)
+	testbed.Check(t, broker.DeleteTopic(only.Topic))
+	testbed.Check(t, broker.CreateTopic(only.Topic, 1, nil))
+	_, producer = newLog(t, broker, "")
+	write(t, producer, "new", "and longer")
+	expect(t, rest(t, l, c), "new", "and longer")
+}
+
+// A visitor may hold a lock that the holder of the large buffers is waiting for.
+func TestAVisitorNeverWaitsForTheLargeBuffers(t *testing.T) {
+	l, producer := newLog(t, testbed.Broker(t, only.Topic, 1), "", kgo.ProducerBatchCompression(kgo.ZstdCompression()), kgo.ProducerBatchMaxBytes(32<<20))
+	write(t, producer, "small")
+	write(t, producer, string(make([]byte, 3<<20)))
+	c := &Cursor{Partition: only}
+	l.large.Lock()
+	_, err := l.Read(t.Context(), c, math.MaxInt, func(*Record) bool { return true })
+	l.large.Unlock()
+	if err != nil || c.Offset != 1 {
+		t.Fatalf("at %d: %v", c.Offset, err)
+	}
+	expect(t, rest(t, l, c), "3145728")
+}

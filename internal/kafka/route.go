@@ -63,7 +63,10 @@ func (l *Log) locate(ctx context.Context, c *Cursor) error {
 		c.route = &route{
 			topicID: topic.TopicID, leader: p.Leader, replica: p.Leader, epoch: p.LeaderEpoch, addresses: addresses, expires: time.Now().Add(routeLife),
 		}
-		c.failed = false
+		known := c.topicID
+		if c.failed, c.topicID = false, topic.TopicID; known != c.topicID && known != [16]byte{} && c.Offset > 0 {
+			return c.moveTo(0) // the topic was deleted and created again
+		}
 		return l.checkEpoch(ctx, c)
 	}
 	return kerr.UnknownTopicOrPartition

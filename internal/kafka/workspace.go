@@ -15,21 +15,31 @@ type workspace struct {
 	codecs   *codecs
 	large    []byte // for batches above usualBatch
 	locked   bool   // log.large
+	visiting bool
 }
 
-func (s *workspace) allocateLarge(size int) []byte {
-	if !s.locked {
+var errBusy = errors.New("another fetch has the large buffers")
+
+// lock waits its turn for large buffers, unless visits have begun: the visitor
+// may then hold a lock that the present holder's visitor is waiting for.
+func (s *workspace) lock() bool {
+	switch {
+	case s.locked:
+	case s.visiting:
+		s.locked = s.log.large.TryLock()
+	default:
 		s.log.large.Lock()
 		s.locked = true
 	}
-	return make([]byte, size)
+	return s.locked
 }
 
 func (s *workspace) forResponse(size int) []byte {
 	const framing = 64 << 10
 	usual := max(s.log.limits.FetchBytes, usualBatch) + framing
 	if size > usual {
-		return s.allocateLarge(size)
+		s.lock()
+		return make([]byte, size)
 	}
 	if s.response == nil {
 		if s.response, _ = s.log.responses.Get().(*[]byte); s.response == nil {
@@ -51,7 +61,10 @@ func (s *workspace) inflate(src []byte, codec kgo.CompressionCodecType) (out []b
 			buffer = s.codecs.buffer
 		}
 		for out, err = s.codecs.decode(buffer, src, codec); errors.Is(err, errNoRoom) && cap(buffer) < limit; {
-			buffer = s.allocateLarge(min(4*cap(buffer), limit))[:0]
+			if !s.lock() {
+				return nil, errBusy
+			}
+			buffer = make([]byte, 0, min(4*cap(buffer), limit))
 			s.large = buffer
 			out, err = s.codecs.decode(buffer, src, codec)
 		}

@@ -150,7 +150,7 @@ func (f *forwarder) round(ctx context.Context) (behind bool, err error) {
 	}
 
 	sources := slices.Collect(maps.Values(f.sources))
-	if err = f.txn.begin(); err == nil {
+	if err = f.txn.begin(ctx); err == nil {
 		var all errgroup.Group
 		for _, s := range sources {
 			all.Go(func() error { return s.forward(ctx, view, f.txn) })

@@ -40,15 +40,21 @@ const liveGap = time.Second
 // that cannot be read sits the round out; an error is the transaction's.
 func (s *source) forward(ctx context.Context, v view, txn *transactor) error {
 	var letters []deadletter.Letter
+	room := s.BufferBytes / len(v.ends) // for them
 	reading, cancel := context.WithTimeout(ctx, txn.timeout/2)
 	defer cancel()
-	err := s.read(reading, v, func(r *kafka.Record, written time.Duration) {
-		letters = append(letters, s.copy(ctx, r, written, txn)...)
+	err := s.read(reading, v, func(r *kafka.Record, written time.Duration) bool {
+		for _, letter := range s.copy(ctx, r, written, txn) {
+			letters, room = append(letters, letter), room-letter.Size()
+		}
+		return room > 0
 	})
 	if gap, ok := errors.AsType[*kafka.GapError](err); ok {
 		s.Gap(gap, s.Logger.With("partition", s.name.String()))
-		s.scout.Offset, s.times = 0, timetable{}
-		s.cursor.Offset = gap.To
+		if gap.Truncated() {
+			gap.To = min(gap.To, s.cursor.Offset) // it may be the scout's news
+		}
+		s.cursor, s.scout = kafka.Cursor{Partition: s.name, Offset: gap.To}, kafka.Cursor{Partition: s.name}
 	} else if err != nil {
 		s.Logger.Warn("cannot read from Kafka", "partition", s.name.String(), "err", err)
 	}
@@ -61,7 +67,7 @@ func (s *source) forward(ctx context.Context, v view, txn *transactor) error {
 	return nil
 }
 
-func (s *source) read(ctx context.Context, v view, visit func(r *kafka.Record, written time.Duration)) error {
+func (s *source) read(ctx context.Context, v view, visit func(r *kafka.Record, written time.Duration) bool) error {
 	end, ok := v.ends[s.name]
 	if !ok {
 		return errors.New("its end offset is not known")
@@ -76,11 +82,11 @@ func (s *source) read(ctx context.Context, v view, visit func(r *kafka.Record, w
 			cursor: kafka.Cursor{Partition: s.name, Offset: commit.Offset}, scout: kafka.Cursor{Partition: s.name},
 		}
 	}
-	deadline := time.Now().Add(roundEvery)
+	deadline, more := time.Now().Add(roundEvery), true
 	readTo := func(limit int64, written func(offset int64) time.Duration) error {
 		return s.Log.ReadTo(ctx, &s.cursor, limit, func(r *kafka.Record) bool {
-			visit(r, written(r.Offset))
-			return !r.OpensBatch || time.Now().Before(deadline)
+			more = visit(r, written(r.Offset)) && (!r.OpensBatch || time.Now().Before(deadline))
+			return more
 		})
 	}
 
@@ -92,7 +98,7 @@ func (s *source) read(ctx context.Context, v view, visit func(r *kafka.Record, w
 	case v.now-s.through <= liveGap && v.now <= v.horizon:
 		err = readTo(end, func(int64) time.Duration { return v.now })
 	default:
-		for err == nil && s.cursor.Offset < end && time.Now().Before(deadline) {
+		for err == nil && more && s.cursor.Offset < end && time.Now().Before(deadline) {
 			if err = s.scoutOn(ctx, end, v); err != nil {
 				break
 			}

@@ -45,7 +45,7 @@ func newTransactor(c *Config) *transactor {
 	return t
 }
 
-func (t *transactor) begin() (err error) {
+func (t *transactor) begin(ctx context.Context) (err error) {
 	if t.client == nil {
 		// Below version 5 we add the offsets to the transaction ourselves, on any broker.
 		versions := kversion.Stable()
@@ -60,6 +60,9 @@ func (t *transactor) begin() (err error) {
 		if err != nil {
 			return err
 		}
+	}
+	if _, _, err := t.client.ProducerID(ctx); err != nil { // or BeginTransaction would ask, and could not be cancelled
+		return fmt.Errorf("starting transaction %s: %w", t.id, err)
 	}
 	t.produced.Store(false)
 	t.failure.Store(nil)

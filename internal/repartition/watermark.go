@@ -30,8 +30,9 @@ type watermark struct {
 	ends      map[kafka.Partition]int64
 	lastData  time.Duration // when an input last grew or was behind
 	announced time.Duration
-	// After an outage, producers get time to deliver what they held before any window closes.
-	failingSince, quietUntil time.Time
+	surveyed  time.Duration
+	// After a spell without a broker, the watermark stays at its start while producers deliver what they held.
+	spellBegan, quietUntil time.Duration
 }
 
 func announcerOptions(topic string) []kgo.Opt {
@@ -48,18 +49,15 @@ func lead(wait time.Duration) time.Duration { return max(wait/2, 5*time.Second) 
 
 // survey works out the watermark, and if this replica is the one to, tells the samplers.
 func (w *watermark) survey(ctx context.Context, announce bool) (view, error) {
-	began, wait := time.Now(), w.DecisionWait()
-	v := view{now: time.Duration(began.UnixNano())}
+	v, wait := view{now: time.Duration(time.Now().UnixNano())}, w.DecisionWait()
 	commits, err := w.look(ctx, &v)
 	if err != nil {
-		if w.failingSince.IsZero() {
-			w.failingSince = began
-		}
 		return v, err
 	}
-	if !w.failingSince.IsZero() {
-		w.quietUntil, w.failingSince = time.Now().Add(min(time.Since(w.failingSince), wait)), time.Time{}
+	if spell := v.now - w.surveyed; w.surveyed > 0 && spell > liveGap && v.now >= w.quietUntil {
+		w.spellBegan, w.quietUntil = w.surveyed, v.now+min(spell, wait)
 	}
+	w.surveyed = v.now
 
 	low := time.Duration(math.MaxInt64)
 	for _, p := range w.inputs {
@@ -75,8 +73,11 @@ func (w *watermark) survey(ctx context.Context, announce bool) (view, error) {
 	}
 	v.horizon = low + lead(wait)
 
+	if v.now < w.quietUntil {
+		low = min(low, w.spellBegan)
+	}
 	// Once every window has closed, an idle input needs no more watermarks.
-	if announce && low > w.announced && w.announced < w.lastData+wait+time.Second && began.After(w.quietUntil) {
+	if announce && low > w.announced && w.announced < w.lastData+wait+time.Second {
 		w.announce(ctx, low)
 	}
 	return v, nil
@@ -111,6 +112,7 @@ func (w *watermark) announce(ctx context.Context, low time.Duration) {
 	defer cancel()
 	if err := w.announcer.ProduceSync(ctx, records...).FirstErr(); err != nil {
 		w.Logger.Warn("cannot write the watermark", "topic", w.Kafka.ByTraceTopic, "err", err)
+		w.announcer.PurgeTopicsFromProducing(w.Kafka.ByTraceTopic) // in case it was created again
 		return
 	}
 	w.announced = low

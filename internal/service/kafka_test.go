@@ -160,8 +160,17 @@ func TestTheInputTopicIsCreatedAgain(t *testing.T) {
 	testbed.Check(t, p.broker.CreateTopic(topic, 1, nil))
 	p.producer = testbed.Producer(t, p.cfg.Kafka.Brokers, topic)
 	p.send(20)
-	testbed.Eventually(t, "the new topic's traces", func() bool { return p.backend.Has(p.wanted...) })
 	r.await(1, "exceptions_total", "kind=truncation")
+	p.settle()
+
+	// Once the group's client learns of the change, it fails commits as this does.
+	p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownTopicID})
+	p.send(20)
+	r.awaitLog("partitions handed over")
+	p.send(20)
+	if audit := p.settle(); audit.Stray > 0 {
+		t.Error(audit)
+	}
 }
 
 func TestLosingPartitionsLosesNothing(t *testing.T) {

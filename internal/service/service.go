@@ -156,8 +156,8 @@ func (s *Service) ready() error {
 func (s *Service) Run(ctx context.Context) error {
 	defer s.close()
 	s.logger.Info("starting", "http", s.Web.Addr(), "topics", s.cfg.Kafka.Topics, "group", s.cfg.Kafka.GroupID, "memory_limit_mib", s.memory.Limit/mib)
-	// What surrounds the sampling lasts until the handover is done.
-	around, done := context.WithCancel(context.WithoutCancel(ctx))
+	// What surrounds the sampling lasts until the handover is done, but leaves itself time to end.
+	around, done := kafka.Outlast(ctx, 7*time.Second)
 	parts, ctx := errgroup.WithContext(ctx)
 	parts.Go(func() error { return s.Web.Serve(around) })
 	parts.Go(func() error {
@@ -171,7 +171,7 @@ func (s *Service) Run(ctx context.Context) error {
 	parts.Go(func() error {
 		defer done()
 		if s.rules.Wait(ctx) != nil {
-			return nil //nolint:nilerr // being told to stop is no failure
+			return nil // being told to stop is no failure
 		}
 		return s.sample(ctx)
 	})

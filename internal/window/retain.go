@@ -22,7 +22,7 @@ type retention struct {
 const (
 	minReach, maxReach = chunkSize, 1 << 30
 	// firstReach is less where the budget is small, as it is with many partitions.
-	firstReach = 8 << 20
+	firstReach = 2 << 20
 	// reachDecay is how many bytes pass for reach to shrink by one.
 	reachDecay = 64
 )
