@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/tailrace/tailrace/internal/bufpool"
 	"github.com/tailrace/tailrace/internal/deadletter"
 	"github.com/tailrace/tailrace/internal/export"
 	"github.com/tailrace/tailrace/internal/window"
@@ -43,9 +44,10 @@ type laneState struct {
 
 // flight is what the exporter holds of a trace.
 type flight struct {
-	trace *window.Trace
-	share share
-	bytes int
+	trace   *window.Trace
+	share   share
+	bytes   int
+	request []byte
 	// For a piece of a trace: receives its dead spans, in place of the window.
 	landed chan<- int
 }
@@ -148,8 +150,8 @@ func (p *partition) launch(flights []flight, spans func(*window.Trace) int) {
 	p.mu.Unlock()
 
 	traces, empty := make([]export.Trace, 0, len(flights)), []export.Receipt(nil)
-	for i, f := range flights {
-		t, ticket := f.trace, first+uint64(i)
+	for i := range flights {
+		t, ticket := flights[i].trace, first+uint64(i)
 		if len(t.Request) == 0 { // retention took it all
 			empty = append(empty, export.Receipt{Ticket: ticket})
 			continue
@@ -158,7 +160,7 @@ func (p *partition) launch(flights []flight, spans func(*window.Trace) int) {
 			ID: t.ID, Request: rules.Annotate(t.Request, t.Verdict, t.Late), Spans: spans(t), Ticket: ticket,
 			Source: deadletter.Source{Topic: p.name.Topic, Partition: p.name.Index, Offset: t.Offset},
 		})
-		t.Request = nil
+		flights[i].request, t.Request = t.Request, nil
 	}
 	p.stream.Send(traces)
 	if len(empty) > 0 {
@@ -178,6 +180,9 @@ func (p *partition) settle(receipts []export.Receipt) {
 				continue
 			}
 			f.share.release(f.bytes)
+			if r.Reusable {
+				bufpool.Put(f.request)
+			}
 			p.ack(w, f.trace, r.DeadSpans, now)
 		}
 	})

@@ -85,7 +85,9 @@ func (b *backend) attempt(sent *batch) (a answer, size int) {
 		p.trace.flying--
 		if a.verdict == accepted {
 			p.trace.arrived = true
-		} else if !p.released() {
+			continue
+		}
+		if p.trace.troubled = true; !p.released() {
 			p.trace.withdrawIfIdle()
 		}
 	}

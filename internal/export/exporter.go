@@ -31,7 +31,7 @@ type DeadLetters interface {
 // Trace is a kept trace, or a part of one.
 type Trace struct {
 	ID      otlp.TraceID
-	Request []byte // an OTLP request; gRPC may read it even after the receipt, so never reuse it
+	Request []byte // an OTLP request; reuse it only if the receipt allows
 	Spans   int
 	Source  deadletter.Source
 	Ticket  uint64 // the caller's
@@ -43,6 +43,8 @@ type Receipt struct {
 	// DeadSpans of the trace's spans went to the dead-letter topic: the broken
 	// ones, and the most that any one backend refused.
 	DeadSpans int
+	// Reusable says that nothing reads the trace's request any more. After a failed attempt gRPC still may.
+	Reusable bool
 }
 
 // Exporter sends every trace to all its backends. It is safe for concurrent use.

@@ -36,11 +36,12 @@ type shipment struct {
 	id      otlp.TraceID
 	parcels []*parcel
 
-	owed    int  // parcels and letters not yet acknowledged
-	flying  int  // parcels in a request that awaits its answer
-	arrived bool // some of it is with a backend, or on its way to the dead-letter topic
-	broken  int  // spans that no backend was offered
-	refused map[*backend]int
+	owed     int  // parcels and letters not yet acknowledged
+	flying   int  // parcels in a request that awaits its answer
+	arrived  bool // some of it is with a backend, or on its way to the dead-letter topic
+	troubled bool // an attempt failed or a letter was written, and either may still be reading its bytes
+	broken   int  // spans that no backend was offered
+	refused  map[*backend]int
 }
 
 // A burial is a letter that a shipment waits for.
@@ -163,7 +164,7 @@ func (t *shipment) pay() {
 	for _, spans := range t.refused {
 		refused = max(refused, spans)
 	}
-	s.receipts = append(s.receipts, Receipt{Ticket: t.ticket, DeadSpans: t.broken + refused})
+	s.receipts = append(s.receipts, Receipt{Ticket: t.ticket, DeadSpans: t.broken + refused, Reusable: !t.troubled})
 	if !s.reporting {
 		s.reporting = true
 		s.work.Go(s.report)
@@ -195,7 +196,7 @@ func (t *shipment) end() {
 func (t *shipment) bury(request []byte, reason, backend string) {
 	s := t.stream
 	t.owed++
-	t.arrived = true
+	t.arrived, t.troubled = true, true
 	s.burials = append(s.burials, burial{t, deadletter.Letter{
 		Value: request, Key: []byte(t.id.String()), Kind: deadletter.KindSpans, Reason: reason, Backend: backend, Source: t.source,
 	}})

@@ -22,6 +22,7 @@ func Options(cfg api.Kafka, log *slog.Logger) ([]kgo.Opt, error) {
 		kgo.SeedBrokers(cfg.Brokers...),
 		kgo.ClientID(cfg.ClientID),
 		kgo.Dialer(dial),
+		kgo.DisableClientMetrics(), // pushing them costs each client 8 MiB of compressors
 		kgo.WithLogger(clientLog{log.With("component", "kafka")}),
 	}
 	if cfg.Auth.SASL != nil {

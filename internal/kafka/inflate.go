@@ -27,7 +27,8 @@ type codecs struct {
 }
 
 var codecPool = sync.Pool{New: func() any {
-	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderLowmem(false))
+	decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderLowmem(false),
+		zstd.IgnoreChecksum(true)) // the batch has its own
 	if err != nil {
 		panic(err) // the options are constant
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/tailrace/tailrace/internal/bufpool"
 	"github.com/tailrace/tailrace/internal/otlp"
 )
 
@@ -57,19 +58,10 @@ func Records(p *otlp.Piece, maxValue int) iter.Seq[*kgo.Record] {
 	}
 }
 
-// Records of the usual sizes are pooled, by their value's capacity in steps.
-const sizeStep = 256
+var records = sync.Pool{New: func() any { return new(kgo.Record) }}
 
-var pools [32]sync.Pool
-
-func record(p *otlp.Piece) (r *kgo.Record) {
-	steps := (p.Size() + sizeStep - 1) / sizeStep
-	if steps < len(pools) {
-		r, _ = pools[steps].Get().(*kgo.Record)
-	}
-	if r == nil {
-		r = &kgo.Record{Key: make([]byte, 0, 2*len(p.ID)), Value: make([]byte, 0, steps*sizeStep)}
-	}
+func record(p *otlp.Piece) *kgo.Record {
+	r, _ := records.Get().(*kgo.Record)
 	role := child
 	for _, span := range p.Spans() {
 		if span.Root {
@@ -77,15 +69,14 @@ func record(p *otlp.Piece) (r *kgo.Record) {
 			break
 		}
 	}
-	r.Key, r.Value = hex.AppendEncode(r.Key, p.ID[:]), p.AppendTo(r.Value)
+	r.Key, r.Value = hex.AppendEncode(r.Key, p.ID[:]), p.AppendTo(bufpool.Get(p.Size()))
 	r.Headers = append(r.Headers, kgo.RecordHeader{Key: HeaderTraceID, Value: r.Key}, kgo.RecordHeader{Key: HeaderRole, Value: role})
 	return r
 }
 
 // Recycle takes back a record once Kafka has acknowledged it. After an error the client may still be reading it.
 func Recycle(r *kgo.Record) {
-	if steps := cap(r.Value) / sizeStep; steps < len(pools) {
-		*r = kgo.Record{Key: r.Key[:0], Value: r.Value[:0], Headers: r.Headers[:0]}
-		pools[steps].Put(r)
-	}
+	bufpool.Put(r.Value)
+	*r = kgo.Record{Key: r.Key[:0], Headers: r.Headers[:0]}
+	records.Put(r)
 }

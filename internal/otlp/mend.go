@@ -36,7 +36,7 @@ func Mend(request []byte) (sound, broken []byte, reason error) {
 	if in.badText {
 		sound = appendMended(make([]byte, 0, len(sound)+64), sound, requestLayout)
 	}
-	if CountSpans(sound) == 0 && broken != nil {
+	if broken != nil && CountSpans(sound) == 0 {
 		sound = nil
 	}
 	return sound, broken, reason

@@ -36,10 +36,7 @@ func (w *Window) Advance() {
 
 // closeBefore closes the episodes that began before an offset.
 func (w *Window) closeBefore(due int64, s *otlp.Scanner) {
-	if !w.episodes.holds(w.nextDue) && w.nextDue != w.episodes.tail {
-		w.nextDue = w.episodes.head
-	}
-	for ; w.nextDue != w.episodes.tail; w.nextDue++ {
+	for w.nextDue = w.episodes.clamp(w.nextDue); w.nextDue != w.episodes.tail; w.nextDue++ {
 		e := w.episodes.at(w.nextDue)
 		if e.state != open {
 			continue
@@ -48,6 +45,10 @@ func (w *Window) closeBefore(due int64, s *otlp.Scanner) {
 		w.clock.trim(first)
 		if first >= due {
 			return
+		}
+		const ahead = 16
+		for n := w.nextDue; w.nextDue%ahead == 0 && n != w.nextDue+ahead && n != w.episodes.tail; n++ {
+			w.byID.warm(hashOf(w.episodes.at(n).id))
 		}
 		w.clock.paceTo(first)
 		w.close(w.nextDue, s)

@@ -18,6 +18,14 @@ func (f *fifo[T]) len() int { return int(f.tail - f.head) }
 
 func (f *fifo[T]) holds(n uint32) bool { return n-f.head < f.tail-f.head }
 
+// clamp moves a cursor that the head has overtaken up to it.
+func (f *fifo[T]) clamp(n uint32) uint32 {
+	if n-f.head > f.tail-f.head {
+		return f.head
+	}
+	return n
+}
+
 func (f *fifo[T]) page(n uint32) []T { return f.pages[(n-f.head+f.head%pageRows)/pageRows] }
 
 func (f *fifo[T]) row(n uint32) []T {

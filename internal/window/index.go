@@ -25,9 +25,10 @@ func hashOf(id otlp.TraceID) uint32 {
 // index maps trace IDs to rows of tables that hold the IDs themselves. A Go map
 // would store each ID again, at three times the size, and never shrink.
 type index struct {
-	slots []slot // open addressing, linear probing; the length is a power of two
-	used  int
-	idOf  func(slot) otlp.TraceID
+	slots  []slot // open addressing, linear probing; the length is a power of two
+	used   int
+	idOf   func(slot) otlp.TraceID
+	warmed uint32 // keeps the compiler from dropping those reads
 }
 
 type slot struct{ hash, row uint32 }
@@ -47,6 +48,9 @@ func (x *index) probe(hash uint32, id otlp.TraceID) *slot {
 		}
 	}
 }
+
+// warm reads a hash's slot. Done for several in a row, their cache misses overlap.
+func (x *index) warm(hash uint32) { x.warmed += x.slots[hash&uint32(len(x.slots)-1)].row }
 
 func (x *index) get(hash uint32, id otlp.TraceID) (row uint32, ok bool) {
 	s := x.probe(hash, id)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tailrace/tailrace/internal/bufpool"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy"
 )
@@ -100,9 +101,11 @@ type want struct {
 
 // Take starts a job on the oldest traces of a lane, up to a limit in bytes. A
 // trace above the limit makes a job of its own, which wants all its records,
-// so that the caller can send it in pieces as they come.
+// so that the caller can send it in pieces as they come. Requests come from bufpool.
 func (w *Window) Take(l Lane, limit int) *Job {
 	job, queue := &Job{lane: l, generation: w.generation}, &w.lanes[l]
+	const usualWeight = 4 << 10
+	job.Traces = make([]Trace, 0, min(queue.tasks.len(), limit/usualWeight+1))
 	for total := 0; queue.tasks.len() > 0; queue.tasks.pop() {
 		t := *queue.tasks.at(queue.tasks.head)
 		if total += t.weight(); total > limit && len(job.Traces) > 0 {
@@ -126,7 +129,7 @@ func (w *Window) assign(job *Job, t task, gather bool) {
 		trace.task.size = 0 // from here on, of the earlier records
 	}
 	if gather {
-		trace.Request = make([]byte, 0, t.size)
+		trace.Request = bufpool.Get(t.size)
 	}
 	if gather && !e.is(uncached) && !t.rescue {
 		trace.Request = w.fromCache(e, trace.Request[:t.size])

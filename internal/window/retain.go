@@ -13,6 +13,7 @@ import (
 type retention struct {
 	recent, likely tape
 	next           uint32 // the first episode whose pieces are still on recent
+	oldest         uint32 // no episode before it needs likely
 	// reach is how far back, in bytes, the choice is made. It doubles when
 	// that proves too soon, and shrinks slowly, or fast if the cache is full.
 	reach   int
@@ -61,11 +62,9 @@ func (w *Window) sift() {
 	}
 	for ; w.next != w.episodes.tail; w.next++ {
 		e := w.episodes.at(w.next)
-		first := w.refs.at(e.first)
-		if int(w.recent.tail-first.position) < w.reach {
+		if int(w.recent.tail-w.positionOf(w.next)) < w.reach {
 			break
 		}
-		position := w.likely.tail
 		switch {
 		case e.is(uncached) || e.state == settled:
 		case !w.leans(w.next, e):
@@ -77,7 +76,6 @@ func (w *Window) sift() {
 			}
 			e.flags |= uncached
 		}
-		first.position = position // even with nothing there, it says how far likely can be trimmed
 	}
 	before := w.recent.head
 	w.trimTapes()
@@ -120,19 +118,21 @@ func (w *Window) fromCache(e *episode, request []byte) []byte {
 	return request
 }
 
+func (w *Window) positionOf(n uint32) uint32 { return w.refs.at(w.episodes.at(n).first).position }
+
 // trimTapes gives back the chunks that no episode can need.
 func (w *Window) trimTapes() {
-	if !w.episodes.holds(w.next) && w.next != w.episodes.tail {
-		w.next = w.episodes.head
-	}
+	w.next, w.oldest = w.episodes.clamp(w.next), w.episodes.clamp(w.oldest)
 	if w.next == w.episodes.tail {
 		w.recent.clear()
 	} else {
-		w.recent.trim(w.refs.at(w.episodes.at(w.next).first).position)
+		w.recent.trim(w.positionOf(w.next))
 	}
-	if w.next == w.episodes.head {
-		w.likely.clear()
-	} else {
-		w.likely.trim(w.refs.at(w.episodes.at(w.episodes.head).first).position)
+	for ; w.oldest != w.next; w.oldest++ {
+		if e := w.episodes.at(w.oldest); e.flags&(likely|uncached) == likely && e.state != settled {
+			w.likely.trim(w.positionOf(w.oldest))
+			return
+		}
 	}
+	w.likely.clear()
 }

@@ -69,7 +69,7 @@ func (v *verdicts) remember(hash uint32, e *journal.Entry, reliedOnAt int64, now
 func (v *verdicts) seal(now time.Duration) {
 	if len(v.current.Entries) > 0 {
 		v.add(journal.Block{At: journal.Nowhere, Time: now, Through: v.current.Through, Entries: slices.Clone(v.current.Entries)})
-		v.current.Block = journal.Block{}
+		v.current.Block = journal.Block{Entries: make([]byte, 0, len(v.current.Entries))}
 	}
 }
 

@@ -151,6 +151,9 @@ func (w *Window) Skip(to int64) { w.position = max(w.position, to) }
 // Add takes the pieces of the record at an offset, which is not before Position.
 func (w *Window) Add(offset int64, timestamp time.Duration, pieces []otlp.Piece) {
 	w.position = offset + 1
+	for i := 1; i < len(pieces); i++ {
+		w.byID.warm(hashOf(pieces[i].ID))
+	}
 	for i := range pieces {
 		p := &pieces[i]
 		n, e := w.episodeFor(p.ID, offset, timestamp)
