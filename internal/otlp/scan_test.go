@@ -17,9 +17,9 @@ import (
 // mixedRequest has three traces and an invalid span across two resources, with unknown fields at each level.
 func mixedRequest(t testing.TB) []byte {
 	t.Helper()
-	span := func(trace byte, idLength int) *tracepb.Span {
+	span := func(trace byte) *tracepb.Span {
 		s := &tracepb.Span{
-			TraceId: bytes.Repeat([]byte{trace}, idLength), SpanId: []byte("span-id!"), Name: "GET /cart", Flags: 0x101,
+			TraceId: bytes.Repeat([]byte{trace}, 16), SpanId: []byte("span-id!"), Name: "GET /cart", Flags: 0x101,
 			StartTimeUnixNano: 5, EndTimeUnixNano: 9, Status: &tracepb.Status{Code: tracepb.Status_STATUS_CODE_ERROR},
 			Attributes: []*commonpb.KeyValue{{Key: string(bytes.Repeat([]byte("long"), 50))}},
 		}
@@ -39,9 +39,9 @@ func mixedRequest(t testing.TB) []byte {
 		return rs
 	}
 	request, err := proto.Marshal(&tracepb.TracesData{ResourceSpans: []*tracepb.ResourceSpans{
-		resource("cart", []*tracepb.Span{span(1, 16), span(2, 16), span(1, 16)}, []*tracepb.Span{span(2, 16), span(0, 16)}),
+		resource("cart", []*tracepb.Span{span(1), span(2), span(1)}, []*tracepb.Span{span(2), span(0)}),
 		resource("idle"),
-		resource("till", []*tracepb.Span{span(3, 16), span(1, 16)}),
+		resource("till", []*tracepb.Span{span(3), span(1)}),
 	}})
 	if err != nil {
 		t.Fatal(err)

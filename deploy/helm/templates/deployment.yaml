@@ -82,10 +82,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/tailrace, readOnly: true}
+            - {name: tmp, mountPath: /tmp} # for tools run with kubectl exec
             {{- range $i, $name := $secrets }}
             - {name: secret-{{ $i }}, mountPath: /etc/secrets/{{ $name }}, readOnly: true}
             {{- end }}
       volumes:
+        - {name: tmp, emptyDir: {}}
         - name: config
           configMap: {name: {{ include "tailrace.name" $workload }}}
         {{- range $i, $name := $secrets }}
