@@ -27,13 +27,19 @@ const Framing = 512
 
 var root, child = []byte("root"), []byte("child")
 
+var hasher = kgo.SaramaCompatHasher(func(key []byte) uint32 {
+	hash := fnv.New32a()
+	_, _ = hash.Write(key) // never fails
+	return hash.Sum32()
+})
+
 // Partitioner places a key where the collector does.
-func Partitioner() kgo.Partitioner {
-	return kgo.StickyKeyPartitioner(kgo.SaramaCompatHasher(func(key []byte) uint32 {
-		hash := fnv.New32a()
-		_, _ = hash.Write(key) // never fails
-		return hash.Sum32()
-	}))
+func Partitioner() kgo.Partitioner { return kgo.StickyKeyPartitioner(hasher) }
+
+// Place is the partition to which the collector sends a trace.
+func Place(id otlp.TraceID, partitions int) int32 {
+	var key [2 * len(id)]byte
+	return int32(hasher(hex.AppendEncode(key[:0], id[:]), partitions))
 }
 
 // Records yields a copy of a piece as one record or, if it exceeds maxValue

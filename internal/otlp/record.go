@@ -41,3 +41,6 @@ func (r *RecordReader) Read(value []byte) ([]Piece, error) {
 	}
 	return pieces, nil
 }
+
+// Bundle is Scanner.Bundle for the last value read.
+func (r *RecordReader) Bundle(place func(TraceID) int32) []Piece { return r.scanner.Bundle(place) }

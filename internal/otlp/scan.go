@@ -151,6 +151,33 @@ func (e *Envelope) scan(msg []byte, child func([]byte) error) error {
 	return nil
 }
 
+// Bundle joins the pieces of the last scan that have the same place, so that
+// they share their resources. A bundle has the ID of its first trace. The
+// invalid spans stay by themselves. Earlier pieces are no longer valid.
+func (s *Scanner) Bundle(place func(TraceID) int32) []Piece {
+	if len(s.pieces) < 2 {
+		return s.pieces
+	}
+	firstAt := map[int32]TraceID{}
+	for i := range s.pieces {
+		p := &s.pieces[i]
+		if p.ID.IsZero() {
+			continue
+		}
+		at := place(p.ID)
+		first, ok := firstAt[at]
+		if !ok {
+			first, firstAt[at] = p.ID, p.ID
+		}
+		for _, span := range p.Spans() {
+			span.id = first
+		}
+	}
+	s.pieces = s.pieces[:0]
+	s.group(nil)
+	return s.pieces
+}
+
 // group links the spans of each trace into a piece.
 func (s *Scanner) group(request []byte) {
 	var p *Piece

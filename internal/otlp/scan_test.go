@@ -162,6 +162,33 @@ func checkPiece(t *testing.T, p *Piece, want []placedSpan) {
 	}
 }
 
+func TestBundle(t *testing.T) {
+	var s Scanner
+	request := mixedRequest(t)
+	pieces, err := s.Scan(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	apart := pieces[0].Size() + pieces[1].Size()
+	want, _ := placedSpans(request)
+	bundles := s.Bundle(func(id TraceID) int32 { return int32(id[0] / 3) }) // the first two traces together
+	if len(bundles) != 3 || bundles[0].Len != 5 || !bundles[1].ID.IsZero() || bundles[0].Size() >= apart {
+		t.Fatalf("got %+v", bundles)
+	}
+	for _, bundle := range bundles {
+		got, err := placedSpans(bundle.AppendTo(nil))
+		for id := range got {
+			if err != nil || !slices.EqualFunc(got[id], want[id], placedSpan.equal) {
+				t.Errorf("trace %v: got %v (%v), want %v", id, got[id], err, want[id])
+			}
+			delete(want, id)
+		}
+	}
+	if len(want) > 0 {
+		t.Errorf("%d traces are in no bundle", len(want))
+	}
+}
+
 func TestScanRefuses(t *testing.T) {
 	wrap := func(t tag, inner []byte) []byte { return append(appendHeader(nil, t, len(inner)), inner...) }
 	mixed := mixedRequest(t)

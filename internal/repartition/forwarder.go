@@ -1,5 +1,5 @@
 // Package repartition copies input that is not keyed by trace ID into a topic
-// that is, so that each trace is whole in one partition.
+// in which each trace is whole in one partition.
 //
 // It works in rounds, each a Kafka transaction that holds the copies and the
 // input offsets, so a crash repeats nothing that a reader can see. With each

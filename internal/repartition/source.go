@@ -7,7 +7,10 @@ import (
 	"math"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kgo"
+
 	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/bufpool"
 	"github.com/tailrace/tailrace/internal/deadletter"
 	"github.com/tailrace/tailrace/internal/journal"
 	"github.com/tailrace/tailrace/internal/kafka"
@@ -44,7 +47,7 @@ func (s *source) forward(ctx context.Context, v view, txn *transactor) error {
 	reading, cancel := context.WithTimeout(ctx, txn.timeout/2)
 	defer cancel()
 	err := s.read(reading, v, func(r *kafka.Record, written time.Duration) bool {
-		for _, letter := range s.copy(ctx, r, written, txn) {
+		for _, letter := range s.copy(ctx, r, written, v.outputs, txn) {
 			letters, room = append(letters, letter), room-letter.Size()
 		}
 		return room > 0
@@ -143,39 +146,39 @@ func (s *source) scoutOn(ctx context.Context, end int64, v view) error {
 	return nil
 }
 
-// maxCopies bounds what one record may turn into, as each trace's copy repeats its resource.
-const maxCopies = 256 << 20
-
-// copy produces a record's traces, and returns the letters for what cannot be.
-func (s *source) copy(ctx context.Context, r *kafka.Record, written time.Duration, txn *transactor) (letters []deadletter.Letter) {
+// copy produces a record's spans, one record to each partition that gets any, and returns the letters for what cannot be.
+func (s *source) copy(ctx context.Context, r *kafka.Record, written time.Duration, outputs int, txn *transactor) (letters []deadletter.Letter) {
 	reader := otlp.BorrowReader(s.Kafka.Encoding == api.EncodingJSON)
 	defer reader.Release()
-	pieces, err := r.Split(reader)
-	total := 0
-	for i := range pieces {
-		total += pieces[i].Size()
+	place := func(id otlp.TraceID) int32 { return keyed.Place(id, outputs) }
+	bundles, err := r.Split(reader)
+	if len(bundles) > 0 {
+		bundles = reader.Bundle(place)
 	}
-	if total > maxCopies {
-		pieces, err = nil, fmt.Errorf("more than %d MiB once split by trace", maxCopies>>20)
+	growth := -len(r.Value) // each bundle repeats its resources
+	for i := range bundles {
+		growth += bundles[i].Size()
 	}
-	if letter, bad := deadletter.Of(s.name, r, pieces, err); bad {
+	if growth > 4*s.BufferBytes {
+		bundles, err = nil, fmt.Errorf("it grows by more than %d MiB when split by trace", 4*s.BufferBytes>>20)
+	}
+	if letter, bad := deadletter.Of(s.name, r, bundles, err); bad {
 		letters = append(letters, letter)
 	}
-	mark := Mark{Time: written}.header()
-	for i := range pieces {
-		if pieces[i].ID.IsZero() {
+	mark := []kgo.RecordHeader{Mark{Time: written}.header()}
+	for _, bundle := range bundles {
+		if bundle.ID.IsZero() {
 			continue
 		}
-		for record := range keyed.Records(&pieces[i], maxValue) {
-			if len(record.Value) > maxValue {
-				letters = append(letters, deadletter.Letter{
-					Kind: deadletter.KindSpans, Value: record.Value, Reason: "a span is too large for a record of the repartitioned topic",
-					Source: deadletter.Source{Topic: s.name.Topic, Partition: s.name.Index, Offset: r.Offset},
-				})
+		for value := range otlp.Split(bundle.AppendTo(bufpool.Get(bundle.Size())), maxValue) {
+			if len(value) <= maxValue {
+				txn.produce(ctx, &kgo.Record{Partition: place(bundle.ID), Value: value, Headers: mark})
 				continue
 			}
-			record.Headers = append(record.Headers[:0], mark)
-			txn.produce(ctx, record)
+			letters = append(letters, deadletter.Letter{
+				Kind: deadletter.KindSpans, Value: value, Reason: "a span is too large for a record of the repartitioned topic",
+				Source: deadletter.Source{Topic: s.name.Topic, Partition: s.name.Index, Offset: r.Offset},
+			})
 		}
 	}
 	return letters

@@ -40,7 +40,7 @@ func TestTimetableDatesRecords(t *testing.T) {
 		}
 		for offset := range int64(100) {
 			// A wrong timestamp is replaced by a neighbour's; at the very start, by the median.
-			slack := c.step * time.Duration(min(1, c.skew.Abs()))
+			slack := min(c.step, c.skew.Abs())
 			if c.first == 0 && offset <= lookahead {
 				slack *= lookahead
 			}

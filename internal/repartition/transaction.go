@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/tailrace/tailrace/internal/bufpool"
 	"github.com/tailrace/tailrace/internal/kafka"
 	"github.com/tailrace/tailrace/internal/keyed"
 )
@@ -39,7 +40,7 @@ func newTransactor(c *Config) *transactor {
 		if err != nil {
 			t.failure.CompareAndSwap(nil, new(err))
 		} else {
-			keyed.Recycle(r)
+			bufpool.Put(r.Value)
 		}
 	}
 	return t
@@ -52,7 +53,7 @@ func (t *transactor) begin(ctx context.Context) (err error) {
 		versions.SetMaxKeyVersion(int16(kmsg.TxnOffsetCommit), 4)
 		t.client, err = kgo.NewClient(slices.Concat(t.Connection, []kgo.Opt{
 			kgo.TransactionalID(t.id), kgo.TransactionTimeout(t.timeout), kgo.MaxVersions(versions),
-			kgo.DefaultProduceTopic(t.Kafka.ByTraceTopic), kgo.RecordPartitioner(keyed.Partitioner()),
+			kgo.DefaultProduceTopic(t.Kafka.ByTraceTopic), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 			kgo.MaxBufferedBytes(t.BufferBytes), kgo.MaxBufferedRecords(t.BufferBytes / 512),
 			kgo.ProducerLinger(roundEvery / 5), kgo.ProducerBatchCompression(kgo.SnappyCompression()),
 			kgo.MetadataMinAge(100 * time.Millisecond), kgo.MetadataMaxAge(15 * time.Second),

@@ -16,6 +16,7 @@ type view struct {
 	now     time.Duration // just before ends was asked for
 	ends    map[kafka.Partition]int64
 	horizon time.Duration // no record written later may be forwarded yet
+	outputs int           // the repartitioned topic's partitions
 }
 
 // watermark follows all input partitions, whoever forwards them.
@@ -71,7 +72,7 @@ func (w *watermark) survey(ctx context.Context, announce bool) (view, error) {
 	if !maps.Equal(w.ends, v.ends) {
 		w.ends, w.lastData = v.ends, v.now
 	}
-	v.horizon = low + lead(wait)
+	v.horizon, v.outputs = low+lead(wait), len(w.outputs)
 
 	if v.now < w.quietUntil {
 		low = min(low, w.spellBegan)

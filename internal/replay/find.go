@@ -8,8 +8,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/tailrace/tailrace/internal/journal"
 	"github.com/tailrace/tailrace/internal/kafka"
 	"github.com/tailrace/tailrace/internal/keyed"
@@ -125,8 +123,7 @@ func homesOf(traces map[otlp.TraceID]*Trace, in Input) (homes []kafka.Partition)
 	}
 	for id := range traces {
 		for topic, width := range widths {
-			index := keyed.Partitioner().ForTopic(topic).Partition(&kgo.Record{Key: []byte(id.String())}, width)
-			if p := (kafka.Partition{Topic: topic, Index: int32(index)}); !slices.Contains(homes, p) {
+			if p := (kafka.Partition{Topic: topic, Index: keyed.Place(id, width)}); !slices.Contains(homes, p) {
 				homes = append(homes, p)
 			}
 		}

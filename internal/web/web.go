@@ -46,15 +46,19 @@ func Listen(cfg api.HTTP, metrics prometheus.Gatherer, ready func() error) (*Ser
 	s.Mux.HandleFunc("GET /readyz", probe(ready))
 
 	var err error
-	if s.main, err = net.Listen("tcp", cfg.Listen); err != nil {
+	if s.main, err = listen(cfg.Listen); err != nil {
 		return nil, fmt.Errorf("http.listen: %w", err)
 	}
 	if cfg.PprofListen != "" {
-		if s.profiler, err = net.Listen("tcp", cfg.PprofListen); err != nil {
+		if s.profiler, err = listen(cfg.PprofListen); err != nil {
 			return nil, errors.Join(fmt.Errorf("http.pprof_listen: %w", err), s.main.Close())
 		}
 	}
 	return s, nil
+}
+
+func listen(address string) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(context.Background(), "tcp", address)
 }
 
 func probe(check func() error) http.HandlerFunc {

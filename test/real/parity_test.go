@@ -44,12 +44,12 @@ type keptSpans map[string]string
 func (k keptSpans) add(request *sandbox.Request) {
 	for _, resource := range request.GetResourceSpans() {
 		for _, scope := range resource.GetScopeSpans() {
-			var marks string
+			var marks strings.Builder
 			for _, a := range scope.GetScope().GetAttributes() {
-				marks += " " + a.GetKey() + "=" + a.GetValue().GetStringValue()
+				fmt.Fprintf(&marks, " %s=%s", a.GetKey(), a.GetValue().GetStringValue())
 			}
 			for _, span := range scope.GetSpans() {
-				k[fmt.Sprintf("%x/%x", span.GetTraceId(), span.GetSpanId())] = "kept with tracestate " + span.GetTraceState() + marks
+				k[fmt.Sprintf("%x/%x", span.GetTraceId(), span.GetSpanId())] = "kept with tracestate " + span.GetTraceState() + marks.String()
 			}
 		}
 	}
