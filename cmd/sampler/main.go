@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -15,6 +16,9 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
+		if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+			err = errors.New("interrupted")
+		}
 		fmt.Fprintln(os.Stderr, "sampler:", err)
 		os.Exit(1)
 	}
@@ -43,5 +47,21 @@ func rootCommand() *cobra.Command {
 		doctorCommand(),
 		versionCommand(),
 	)
+	showUsageOnBadArguments(root)
 	return root
+}
+
+// showUsageOnBadArguments replaces cobra's counts of arguments with what the command takes.
+func showUsageOnBadArguments(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		if check := cmd.Args; check != nil && !cmd.HasSubCommands() {
+			cmd.Args = func(cmd *cobra.Command, args []string) error {
+				if check(cmd, args) != nil {
+					return fmt.Errorf("usage: %s; see %s --help", cmd.UseLine(), cmd.CommandPath())
+				}
+				return nil
+			}
+		}
+		showUsageOnBadArguments(cmd)
+	}
 }

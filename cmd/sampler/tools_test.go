@@ -149,6 +149,52 @@ func TestDeadLettersAreListedAndReplayed(t *testing.T) {
 	}
 }
 
+func TestReplayedLettersJoinTheirTraces(t *testing.T) {
+	s := newSite(t, "repartition: never")
+	var records []*kgo.Record
+	var traces []shop.Trace
+	for i := range byte(4) {
+		trace := shop.Trace{ID: [16]byte{15: 1 + i}, SpanIDs: []shop.SpanID{{7: 2}, {7: 3}}}
+		failed := strings.Replace(failedInJSON, "00000000000000000000000000000001", trace.ID.String(), 1)
+		sound := strings.NewReplacer(`"0000000000000002"`, `"0000000000000003"`, `"code":2`, "").Replace(failed)
+		traces, records = append(traces, trace), append(records, &kgo.Record{Value: []byte(failed)}, &kgo.Record{Value: []byte(sound)})
+	}
+	producer := testbed.Producer(t, s.broker.ListenAddrs(), "spans", kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
+	testbed.Check(t, producer.SendRecords(t.Context(), append(records, &kgo.Record{Value: []byte(`{"resourceLogs":[{}]}`)})...))
+	s.run()
+	s.await("dead-letters list", "9 dead letters")
+	s.expect("dead-letters replay", "Wrote 8 records", "OTLP logs", "error: some letters")
+	testbed.Eventually(t, "whole traces", func() bool { return s.backend.Has(traces...) })
+}
+
+func TestExplainTellsOfATraceJudgedInParts(t *testing.T) {
+	s := newSite(t, "repartition: never")
+	s.scatter()
+	s.run()
+	s.await("explain "+s.first(true).ID.String(), "judged its part of the trace alone")
+}
+
+func TestDoctorReportsARedisThatIsDownOnce(t *testing.T) {
+	s := newSite(t, "")
+	gone := testbed.Backend(t, sandbox.BackendOptions{})
+	gone.Close()
+	s.file("sampler.yaml", fmt.Sprintf("{kafka: {brokers: [%q], topics: [spans]}, redis: {url: %q}, backends: [{endpoint: %q}]}",
+		s.broker.ListenAddrs()[0], "redis://"+gone.Addr, "http://"+s.backend.Addr))
+	s.expect("doctor", "for want of Redis", "error: 1 check failed")
+}
+
+func TestDoctorTellsOfStrayUnkeyedRecords(t *testing.T) {
+	s := newSite(t, "")
+	s.write(append(sandbox.Keyed(shop.Fragments(s.traces[:10]...)...), sandbox.Unkeyed(s.traces[10].Fragments[0]))...)
+	s.expect("doctor", "too few to switch repartitioning on")
+}
+
+func TestWrongArgumentsGetTheUsage(t *testing.T) {
+	s := newSite(t, "")
+	s.expect("explain", "error: usage: sampler explain TRACE_ID")
+	s.expect("rules push a b", "error: usage: sampler rules push FILE")
+}
+
 const failedInJSON = `{"resourceSpans":[{"scopeSpans":[{"spans":[{"traceId":"00000000000000000000000000000001","spanId":"0000000000000002",` +
 	`"status":{"code":2},"attributes":[{"key":"code","value":{"stringValue":"500"}}]}]}]}]}`
 

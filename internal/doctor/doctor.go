@@ -90,16 +90,18 @@ func (r *Report) backend(ctx context.Context, b api.Backend) {
 func (r *Report) rules(ctx context.Context, cfg api.Config, log *slog.Logger) *policy.Rules {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if cfg.Redis.Enabled() {
-		r.redis(ctx, cfg, log)
-	} else if cfg.RulesFile == "" {
+	redisFailed := cfg.Redis.Enabled() && !r.redis(ctx, cfg, log)
+	if !cfg.Redis.Enabled() && cfg.RulesFile == "" {
 		r.fail("rules", "the config names no source of rules", "Set redis.url, rules_file or both.")
 		return nil
 	}
 	current, status, err := rules.Current(ctx, cfg, log)
 	switch {
+	case err != nil && redisFailed:
+		r.warn("rules", "not checked, for want of Redis", "")
+		return nil
 	case err != nil:
-		r.fail("rules", err.Error(), "Nothing is consumed without valid rules: use `sampler rules push FILE`, or mend rules_file.")
+		r.fail("rules", err.Error(), "Push valid rules, or mend rules_file. Until then, a replica that starts consumes nothing.")
 		return nil
 	case status.Problem != "":
 		r.warn("rules", fmt.Sprintf("version %s from %s applies, but: %s", status.Version, status.Origin, status.Problem), "Mend that, or changes will not apply.")
@@ -112,7 +114,7 @@ func (r *Report) rules(ctx context.Context, cfg api.Config, log *slog.Logger) *p
 	return current
 }
 
-func (r *Report) redis(ctx context.Context, cfg api.Config, log *slog.Logger) {
+func (r *Report) redis(ctx context.Context, cfg api.Config, log *slog.Logger) (ok bool) {
 	var replicas []rules.Replica
 	store, err := rules.OpenStore(cfg, log)
 	if err == nil {
@@ -121,13 +123,14 @@ func (r *Report) redis(ctx context.Context, cfg api.Config, log *slog.Logger) {
 	}
 	if err != nil {
 		r.fail("redis", err.Error(), "Check redis.url, the password and TLS, and that the user may read the sampler's keys.")
-		return
+		return false
 	}
 	r.ok("redis", "reachable, with %s registered", console.Count(len(replicas), "replica"))
 	if i := slices.IndexFunc(replicas, func(other rules.Replica) bool { return other.Version != replicas[0].Version }); i >= 0 {
 		r.warn("redis", fmt.Sprintf("%s applies rules %q, but %s applies %q", replicas[0].Name, replicas[0].Version, replicas[i].Name, replicas[i].Version),
 			"Unless the rules have just changed, look for a refusal in the replicas' logs.")
 	}
+	return true
 }
 
 // Err is nil unless a check failed.

@@ -97,10 +97,12 @@ func (e kafkaExam) traffic(ctx context.Context) bool {
 	unkeyed := fmt.Sprintf("%d of %d sampled records are not keyed by trace ID", keys.Unkeyed, good)
 	switch {
 	case good == 0:
-	case !keys.Scattered():
+	case keys.Unkeyed == 0:
 		e.ok("keys", "records are keyed by trace ID")
 	case len(sections) == 1:
 		e.ok("keys", "records are not keyed by trace ID, which one partition does not need")
+	case !keys.Scattered() && e.Config.Repartition == api.RepartitionAuto:
+		e.warn("keys", unkeyed+": too few to switch repartitioning on, so their traces may be judged in parts", keyThem+", or set kafka.repartition to always.")
 	case e.Config.Repartition == api.RepartitionNever:
 		e.fail("keys", unkeyed+", so traces may be judged in parts", keyThem+", or set kafka.repartition to auto.")
 	default:

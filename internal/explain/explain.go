@@ -67,6 +67,11 @@ func Trace(ctx context.Context, cluster *replay.Cluster, id otlp.TraceID, within
 			r.Notes = append(r.Notes, "an earlier verdict sent the trace; these spans came after it was forgotten, or were read again after a reset")
 		}
 	}
+	if t.Verdict != nil && slices.ContainsFunc(r.Records, func(other Record) bool {
+		return other.Topic == r.Records[0].Topic && other.Partition != r.Records[0].Partition
+	}) {
+		r.Notes = append(r.Notes, "each partition judged its part of the trace alone, and this is only the latest verdict; `sampler recall --force` sends all parts")
+	}
 	if t.Cut {
 		r.Notes = append(r.Notes, "the verdict covers records that were not found: retention has deleted them, or they are outside --since and --until")
 	}

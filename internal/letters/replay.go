@@ -3,6 +3,7 @@ package letters
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -69,8 +70,7 @@ func (r *Replay) Run(ctx context.Context, filter Filter) (*Report, error) {
 		if s.Backend != "" {
 			return r.toBackend(ctx, s.Letter)
 		}
-		r.toInput(ctx, s.Letter)
-		return nil
+		return r.toInput(ctx, s.Letter)
 	})
 	err = cmp.Or(err, r.Cluster.Client.Flush(ctx))
 	for _, sender := range r.senders {
@@ -116,46 +116,70 @@ func (r *Replay) toBackend(ctx context.Context, l deadletter.Letter) (err error)
 	return sender.Send(ctx, id, l.Value)
 }
 
-// toInput writes a record that was never judged back to where it came from, if it can now be read.
-func (r *Replay) toInput(ctx context.Context, l deadletter.Letter) {
-	value, err := r.readable(l)
+// toInput writes a record that was never judged back to its topic, unless it would only become a dead letter again.
+func (r *Replay) toInput(ctx context.Context, l deadletter.Letter) error {
+	reader := otlp.BorrowReader(r.Cluster.Config.Encoding == api.EncodingJSON)
+	defer reader.Release()
+	value, pieces, err := r.read(l, reader)
 	if err != nil {
 		r.left.add(err.Error())
-		return
+		return nil
 	}
 	if r.report.ToInput++; r.DryRun {
-		return
+		return nil
 	}
-	record := &kgo.Record{Topic: l.Source.Topic, Partition: l.Source.Partition, Key: l.Key, Value: value}
-	r.Cluster.Client.Produce(ctx, record, func(_ *kgo.Record, err error) {
+	if _, hasKey := keyed.IDOf(l.Key); hasKey || r.Cluster.Config.Encoding == api.EncodingJSON {
+		r.produce(ctx, &kgo.Record{Topic: l.Source.Topic, Partition: l.Source.Partition, Key: l.Key, Value: value})
+		return nil
+	}
+	// A few unkeyed records among keyed ones do not switch repartitioning on, so their traces would be judged in parts.
+	partitions, err := r.Cluster.Log.Partitions(ctx, l.Source.Topic)
+	if err != nil {
+		return err
+	}
+	for i := range pieces {
+		if p := &pieces[i]; !p.ID.IsZero() {
+			for record := range keyed.Records(p, p.Size()) {
+				record.Topic, record.Partition = l.Source.Topic, keyed.Place(p.ID, len(partitions))
+				r.produce(ctx, record)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *Replay) produce(ctx context.Context, record *kgo.Record) {
+	r.Cluster.Client.Produce(ctx, record, func(record *kgo.Record, err error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if err != nil && r.failure == nil {
-			r.failure = fmt.Errorf("writing to %s: %w", l.Source.Topic, err)
+			r.failure = fmt.Errorf("writing to %s: %w", record.Topic, err)
 		}
 	})
 }
 
-// readable returns a letter's value in the input's encoding, unless it would only become a dead letter again.
-func (r *Replay) readable(l deadletter.Letter) ([]byte, error) {
+// read returns a letter's value in the input's encoding, and its traces.
+func (r *Replay) read(l deadletter.Letter, reader *otlp.RecordReader) (value []byte, pieces []otlp.Piece, err error) {
 	k := r.Cluster.Config
 	switch {
 	case l.Kind != deadletter.KindRecord:
-		return nil, errors.New(l.Reason) // no setting mends broken spans or batches
+		return nil, nil, errors.New(l.Reason) // no setting mends broken spans or batches
 	case !slices.Contains(k.Topics, l.Source.Topic):
-		return nil, fmt.Errorf("it came from %s, which is not in kafka.topics", l.Source.Topic)
+		return nil, nil, fmt.Errorf("it came from %s, which is not in kafka.topics", l.Source.Topic)
 	}
-	value, json := l.Value, k.Encoding == api.EncodingJSON
-	if converted, err := otlp.FromJSON(nil, value); err == nil && !json {
-		value = converted
+	value = l.Value
+	if k.Encoding != api.EncodingJSON {
+		if converted, err := otlp.FromJSON(nil, value); err == nil {
+			value = converted
+		} else if json.Valid(value) { // so the encoding is not what is wrong with it
+			return nil, nil, err
+		}
 	}
-	reader := otlp.BorrowReader(json)
-	defer reader.Release()
-	pieces, err := reader.Read(value)
+	pieces, err = reader.Read(value)
 	if err == nil && !slices.ContainsFunc(pieces, func(p otlp.Piece) bool { return !p.ID.IsZero() }) {
 		err = errors.New(l.Reason)
 	}
-	return value, err
+	return value, pieces, err
 }
 
 // WriteText prints the report for people.
