@@ -99,7 +99,7 @@ func simulateCommand() *cobra.Command {
 		if *merge = errors.Is(err, replay.ErrUnkeyed); *merge {
 			report, err = run(candidates, plan)
 		}
-		if err == nil && report.Input.Spans == 0 {
+		if err == nil && report.Input.Spans == 0 && !flags.Changed("since") {
 			report.Notes = append(report.Notes, "the replay began at "+console.Time(t.within.Since)+"; --since reaches further back")
 		}
 		return finish(t, s.Progress, report, err)

@@ -46,9 +46,14 @@ func (t *tool) connect(cmd *cobra.Command, options ...kgo.Opt) (s session, err e
 	if w := t.within; !w.Until.IsZero() && !w.Since.Before(w.Until) {
 		return s, fmt.Errorf("--since (%s) must be before --until (%s)", console.Time(w.Since), console.Time(w.Until))
 	}
-	if s.cfg, s.log, err = t.load(); err == nil {
-		s.Cluster, err = replay.Connect(cmd.Context(), s.cfg.Kafka, s.log, console.NewProgress(cmd.ErrOrStderr()), options...)
+	if s.cfg, s.log, err = t.load(); err != nil {
+		return s, err
 	}
+	if quiet := s.cfg.Log; quiet.Level == slog.LevelInfo { // a service's routine news would clutter the report
+		quiet.Level = slog.LevelWarn
+		s.log = newLogger(cmd.ErrOrStderr(), quiet)
+	}
+	s.Cluster, err = replay.Connect(cmd.Context(), s.cfg.Kafka, s.log, console.NewProgress(cmd.ErrOrStderr()), options...)
 	return s, err
 }
 

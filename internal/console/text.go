@@ -103,7 +103,10 @@ func (p *Page) Notes(notes []string) {
 		if i == 0 {
 			p.Gap()
 		}
-		p.Line("Note: %s.", note)
+		if !strings.HasSuffix(note, "?") {
+			note += "."
+		}
+		p.Line("Note: %s", note)
 	}
 }
 

@@ -79,7 +79,11 @@ func (w *Writer) Store(ctx context.Context, letters ...Letter) error {
 	}
 	for _, l := range letters {
 		w.stored.WithLabelValues(string(l.Kind)).Inc()
-		w.log.Warn("stored a dead letter", "reason", l.shortReason(), "source", l.Source.String(), "backend", l.Backend)
+		var backend slog.Attr // left out of the line if empty
+		if l.Backend != "" {
+			backend = slog.String("backend", l.Backend)
+		}
+		w.log.Warn("stored a dead letter; see `sampler dead-letters list`", "reason", l.shortReason(), "source", l.Source.String(), backend)
 	}
 	return nil
 }

@@ -61,9 +61,11 @@ type backend struct {
 }
 
 func newBackend(e *Exporter, config api.Backend, client *client, log *slog.Logger) *backend {
+	if log = log.With("backend", config.Name); config.Name != config.Endpoint {
+		log = log.With("endpoint", config.Endpoint)
+	}
 	b := &backend{
-		e: e, config: config, client: client,
-		log:     log.With("backend", config.Name, "endpoint", config.Endpoint),
+		e: e, config: config, client: client, log: log,
 		sending: map[*batch]struct{}{},
 		limit:   sizeLimit{configured: config.MaxRequestBytes},
 	}

@@ -31,14 +31,10 @@ func Probe(ctx context.Context, config api.Backend) error {
 	}
 	defer c.close()
 	// gRPC would not compress no bytes at all, so this is a ResourceSpans with nothing in it.
-	switch a := c.export(ctx, mem.BufferSlice{mem.SliceBuffer{0x0a, 0}}); {
-	case a.verdict == accepted:
-		return nil
-	case !a.reached:
-		return fmt.Errorf("%v; check the endpoint and tls", a)
-	default:
-		return fmt.Errorf("%v; check %s", a, hint(a.code))
+	if a := c.export(ctx, mem.BufferSlice{mem.SliceBuffer{0x0a, 0}}); a.verdict != accepted {
+		return fmt.Errorf("%v; check %s", a, a.hint())
 	}
+	return nil
 }
 
 // A client is the connection to one backend. It is safe for concurrent use.

@@ -79,6 +79,31 @@ func TestMutualTLS(t *testing.T) {
 	wantExactly(t, apm, traces)
 }
 
+func TestAFailureToConnectNamesTheSetting(t *testing.T) {
+	t.Parallel()
+	certificate, err := servers.NewCertificate(t.TempDir())
+	testbed.Check(t, err)
+	serverTLS, err := secure.ServerTLS(api.ServerTLS{CertFile: certificate.CertFile, KeyFile: certificate.KeyFile}, slog.Default())
+	testbed.Check(t, err)
+	secured := testbed.Backend(t, sandbox.BackendOptions{Server: []grpc.ServerOption{grpc.Creds(credentials.NewTLS(serverTLS))}})
+	plain := testbed.Backend(t, sandbox.BackendOptions{})
+	for _, c := range []struct {
+		addr string
+		tls  api.ClientTLS
+		want string
+	}{
+		{plain.Addr, api.ClientTLS{}, "insecure: true"},
+		{secured.Addr, api.ClientTLS{}, "tls.ca_file"},
+		{secured.Addr, api.ClientTLS{CAFile: certificate.CertFile, ServerNameOverride: "other"}, "server_name_override"},
+	} {
+		config := configFor(c.addr)
+		config.TLS = c.tls
+		if err := Probe(t.Context(), config); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %s", err, c.want)
+		}
+	}
+}
+
 func TestBrokenSpansAreSetAsideAndTextIsMended(t *testing.T) {
 	t.Parallel()
 	f, apm := startWith(t, sandbox.BackendOptions{}, nil)

@@ -1,6 +1,8 @@
 package export
 
 import (
+	"strings"
+
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
 )
@@ -13,7 +15,7 @@ func (b *backend) watch() {
 		if state == connectivity.TransientFailure { // lasts until a connection succeeds
 			// Only a call reveals the cause.
 			if a := b.client.export(ctx, nil); a.verdict != accepted && ctx.Err() == nil {
-				b.log.Warn("waiting for the backend", "error", a.message)
+				b.log.Warn("waiting for the backend", "error", a.message, "check", a.hint())
 			}
 		}
 		if !conn.WaitForStateChange(ctx, state) {
@@ -36,15 +38,34 @@ func (b *backend) announce(a answer) {
 	case tooLarge:
 		b.log.Warn("the backend wants smaller requests", "answer", a.String())
 	case retryable:
-		b.log.Warn("the backend takes no traces for now; retrying", "answer", a.String())
+		b.log.Warn("the backend takes no traces for now; retrying", "answer", a.String(), "check", a.hint())
 	case aboutUs:
-		b.log.Error("the backend refuses this sampler; holding the traces and retrying", "answer", a.String(), "check", hint(a.code))
+		b.log.Error("the backend refuses this sampler; holding the traces and retrying", "answer", a.String(), "check", a.hint())
 	case badData: // the dead letter is logged
 	}
 }
 
-func hint(code codes.Code) string {
-	switch code {
+// connectionHints go by the words of Go's TLS and HTTP/2, since gRPC gives every failure to connect one code.
+var connectionHints = []struct{ symptom, hint string }{
+	{"does not look like a TLS handshake", "tls: the backend speaks plain text, which takes tls: {insecure: true}"},
+	{"looked like an HTTP/1.1 header", "the port: this one speaks HTTP/1, and OTLP over gRPC is usually on 4317"},
+	{"unknown authority", "tls.ca_file, which must hold the authority of the backend's certificate"},
+	{"x509:", "the backend's certificate, and tls.server_name_override if it is for another name"},
+	{"remote error: tls:", "tls.cert_file and tls.key_file: the backend may want a client certificate"},
+	{"server preface", "tls: the backend hung up, as one does that wants TLS or a client certificate"},
+}
+
+// hint says what to check after a failure.
+func (a answer) hint() string {
+	if !a.reached {
+		for _, c := range connectionHints {
+			if strings.Contains(a.message, c.symptom) {
+				return c.hint
+			}
+		}
+		return "the endpoint and tls, and that the backend runs"
+	}
+	switch a.code {
 	case codes.Unauthenticated, codes.PermissionDenied:
 		return "headers, header_files and tls"
 	case codes.Unimplemented, codes.NotFound:

@@ -29,6 +29,11 @@ const (
 func (g *Gateway) serveHTTP(ctx context.Context) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/traces", g.exportHTTP)
+	for _, path := range []string{"/{$}", "/v1/logs", "/v1/metrics"} { // where SDKs end up by mistake
+		mux.HandleFunc("POST "+path, func(w http.ResponseWriter, _ *http.Request) {
+			http.Error(w, "this gateway takes only traces, at /v1/traces", http.StatusNotFound)
+		})
+	}
 	server := &http.Server{
 		Handler:           mux,
 		ReadHeaderTimeout: headerTimeout,

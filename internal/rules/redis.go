@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/url"
+	"os"
+	"syscall"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
@@ -53,6 +56,18 @@ func NewClient(cfg api.Redis, log *slog.Logger) (redis.UniversalClient, error) {
 		DisableIdentity:          true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}), nil
+}
+
+// diagnose adds the likely causes to the errors that name none. A plain Redis meets a TLS
+// handshake with silence, and one that wants TLS hangs up on plain text.
+func diagnose(err error) error {
+	switch {
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, os.ErrDeadlineExceeded):
+		return fmt.Errorf("%w: Redis is out of reach or stalled, or does not expect TLS", err)
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		return fmt.Errorf("%w: Redis is restarting, or wants TLS (rediss://)", err)
+	}
+	return err
 }
 
 // clientLog takes go-redis's process-wide log, which has no levels. What matters in it

@@ -65,7 +65,7 @@ func (s *Store) Replicas(ctx context.Context) ([]Replica, error) {
 func (s *Store) replicas(ctx context.Context) (live []Replica, dead []string, err error) {
 	now, err := s.client.Time(ctx).Result()
 	if err != nil {
-		return nil, nil, fmt.Errorf("read Redis's clock: %w", err)
+		return nil, nil, fmt.Errorf("read Redis's clock: %w", diagnose(err))
 	}
 	entries, err := s.client.HGetAll(ctx, s.replicasKey).Result()
 	if err != nil {

@@ -99,7 +99,7 @@ func (s *Store) read(ctx context.Context, client redis.Cmdable) (snapshot, error
 	if _, err := pipe.Exec(ctx); err != nil {
 		// An ACL may grant the rules key alone, which is enough to follow a plain SET.
 		if !redis.HasErrorPrefix(err, "NOPERM") || exists.Err() != nil || document.Err() != nil {
-			return snapshot{}, fmt.Errorf("read the Redis key %s: %w", s.key, err)
+			return snapshot{}, fmt.Errorf("read the Redis key %s: %w", s.key, diagnose(err))
 		}
 	}
 	snap := snapshot{exists: exists.Val() > 0 || document.Val() != "", document: document.Val()}
