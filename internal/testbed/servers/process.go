@@ -116,19 +116,13 @@ func (p *Process) LogTail() string {
 // Exited is closed once the program has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
-// Wait waits for the program to end, and returns nil if it exited with status 0.
-func (p *Process) Wait() error {
-	<-p.exited
-	return p.err
-}
-
 // Kill ends the program with SIGKILL, if it still runs, and waits for that.
 func (p *Process) Kill() {
 	_ = p.cmd.Process.Kill() // fails only if it has ended
 	<-p.exited
 }
 
-// Stop sends SIGTERM and returns what Wait does. A program that outlasts the
+// Stop sends SIGTERM and returns nil if the program exits with status 0. A program that outlasts the
 // grace period is killed, which is an error.
 func (p *Process) Stop(grace time.Duration) error {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM) // fails only if it has ended
