@@ -36,7 +36,7 @@ func (c *consumer) commitAll() {
 	ctx, cancel := context.WithTimeout(c.committing, commitTimeout)
 	defer cancel()
 	if err := c.commit(ctx, c.partitions); err != nil && c.reading.Err() == nil {
-		c.Logger.Warn("cannot commit", "err", err)
+		c.Logger.Warn("cannot commit", "error", err)
 	}
 }
 

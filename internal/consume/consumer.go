@@ -169,7 +169,7 @@ func (c *consumer) pollEnds() {
 	}
 	c.Metrics.KafkaUp(err == nil)
 	if err != nil {
-		c.Logger.Warn("Kafka does not answer", "err", err)
+		c.Logger.Warn("Kafka does not answer", "error", err)
 	}
 	for _, p := range owned {
 		if end, ok := ends[p.name]; ok {

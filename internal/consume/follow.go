@@ -37,7 +37,7 @@ func (p *partition) follow() {
 			failures = 0
 		default:
 			if failures++; failures > 1 { // one is routine, as when a leader moves
-				p.log.Warn("cannot read from Kafka", "err", err)
+				p.log.Warn("cannot read from Kafka", "error", err)
 			}
 		}
 	}
@@ -103,9 +103,7 @@ func (p *partition) readOnce(cursor *kafka.Cursor) error {
 		return !p.window.Full()
 	})
 	if reader != nil {
-		if p.c.CheckKeys && p.c.partitionCount.Load() > 1 && p.c.keys.scattered(keys) {
-			p.c.fail(ErrUnkeyed)
-		}
+		p.c.checkKeys(keys)
 		spans.Release()
 		p.mu.Unlock()
 		reader.Release()

@@ -12,17 +12,28 @@ type keyWatch struct {
 	recent keyed.Count
 }
 
-// scattered adds a count, and reports whether unkeyed records are more than strays.
-func (w *keyWatch) scattered(k keyed.Count) bool {
+// add counts more records, and returns the count of all recent ones.
+func (w *keyWatch) add(k keyed.Count) keyed.Count {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	r := &w.recent
-	r.Keyed, r.Unkeyed = r.Keyed+k.Keyed, r.Unkeyed+k.Unkeyed
-	if r.Scattered() {
-		return true
-	}
 	if r.Keyed > 100_000 {
 		r.Keyed, r.Unkeyed = r.Keyed/2, r.Unkeyed/2
 	}
-	return false
+	r.Keyed, r.Unkeyed = r.Keyed+k.Keyed, r.Unkeyed+k.Unkeyed
+	return *r
+}
+
+// checkKeys takes the count of one fetch, and ends Run if unkeyed records are more than strays.
+func (c *consumer) checkKeys(fetched keyed.Count) {
+	if !c.CheckKeys || c.partitionCount.Load() == 1 {
+		return
+	}
+	switch recent := c.keys.add(fetched); {
+	case recent.Scattered():
+		c.fail(ErrUnkeyed)
+	case fetched.Unkeyed > 0 && recent.Keyed > 0:
+		c.Metrics.exception(strayUnkeyed, fetched.Unkeyed)
+		c.Logger.Warn("a few records are not keyed by trace ID, so their traces may be judged in parts; key them, or set kafka.repartition to always")
+	}
 }

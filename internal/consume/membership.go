@@ -86,7 +86,11 @@ func (c *consumer) handOver(leaving []*partition) {
 		return c.commit(ctx, func() []*partition { return leaving })
 	})
 	c.disown(leaving)
-	c.Logger.Info("partitions handed over", "count", len(leaving), "committed", committed)
+	if committed {
+		c.Logger.Info("partitions handed over", "count", len(leaving))
+	} else {
+		c.Logger.Warn("partitions handed over without a last commit: what was sent since the one before will be sent again", "count", len(leaving))
+	}
 }
 
 func (c *consumer) abandon(lost []*partition) {

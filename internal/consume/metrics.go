@@ -24,6 +24,7 @@ const (
 	truncation        exception = "truncation"
 	partitionsAdded   exception = "partitions_added"
 	repartitionSwitch exception = "repartition_switch"
+	strayUnkeyed      exception = "stray_unkeyed"
 	earlyDecision     exception = "early_decision"
 	journalExpired    exception = "journal_expired"
 )
@@ -100,7 +101,7 @@ func NewMetrics(reg prometheus.Registerer, cache *window.Cache) *Metrics {
 		},
 	}
 	m.unmatched = m.verdicts.WithLabelValues(policy.Unmatched.String(), "")
-	for _, kind := range []exception{retention, truncation, partitionsAdded, repartitionSwitch, earlyDecision, journalExpired} {
+	for _, kind := range []exception{retention, truncation, partitionsAdded, repartitionSwitch, strayUnkeyed, earlyDecision, journalExpired} {
 		m.exception(kind, 0)
 	}
 	for use, bytes := range map[string]func() int64{
@@ -121,10 +122,10 @@ func (m *Metrics) exception(kind exception, n int) {
 func (m *Metrics) Gap(gap *kafka.GapError, log *slog.Logger) {
 	if gap.Truncated() {
 		m.exception(truncation, 1)
-		log.Error("Kafka lost records that had been read", "err", gap)
+		log.Error("Kafka lost records that had been read", "error", gap)
 	} else {
 		m.exception(retention, int(gap.To-gap.From))
-		log.Error("records were deleted before they were read", "err", gap)
+		log.Error("records were deleted before they were read", "error", gap)
 	}
 }
 

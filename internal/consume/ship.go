@@ -112,7 +112,7 @@ func (p *partition) work(lane window.Lane, waiting int) {
 	memory.release(reserved)
 	if err != nil && p.running.Err() == nil {
 		// Holding the memory until this partition is readable again would stall the others.
-		p.log.Warn("cannot read kept traces from Kafka again", "err", err)
+		p.log.Warn("cannot read kept traces from Kafka again", "error", err)
 		p.update(func(w *window.Window) { w.Return(job) })
 		select {
 		case <-p.running.Done():

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -63,6 +64,9 @@ func (l clientLog) Level() kgo.LogLevel {
 }
 
 func (l clientLog) Log(level kgo.LogLevel, msg string, keyvals ...any) {
+	if strings.HasPrefix(msg, "received an OffsetCommitResponse after") {
+		level = kgo.LogLevelInfo // about the positions of the client's own fetching, which we do not use
+	}
 	switch level {
 	case kgo.LogLevelError:
 		l.log.Error(msg, keyvals...)

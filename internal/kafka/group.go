@@ -87,7 +87,7 @@ func (g *Group) logErrors(log *slog.Logger) {
 			return
 		}
 		fetches.EachError(func(_ string, _ int32, err error) {
-			log.Warn("trouble with the Kafka consumer group", "group", g.name, "err", err)
+			log.Warn("trouble with the Kafka consumer group", "group", g.name, "error", err)
 		})
 	}
 }

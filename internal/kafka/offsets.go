@@ -21,6 +21,12 @@ func (l *Log) Partitions(ctx context.Context, topics ...string) ([]Partition, er
 	var all []Partition
 	for _, name := range topics {
 		metadata, err := l.metadata(ctx, name, freshMetadataAge)
+		if errors.Is(err, kerr.UnknownTopicOrPartition) {
+			return nil, fmt.Errorf("topic %s does not exist; create it, or correct its name in the config: %w", name, err)
+		}
+		if errors.Is(err, kerr.IllegalSaslState) {
+			return nil, fmt.Errorf("this listener asks for no login; remove kafka.auth, or use the SASL port: %w", err)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("topic %s: %w", name, err)
 		}

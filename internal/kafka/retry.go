@@ -16,7 +16,7 @@ func Retry(ctx context.Context, log *slog.Logger, message string, try func(conte
 			return true
 		}
 		if pause > first && ctx.Err() == nil { // a single failure is routine, as when a leader moves
-			log.Warn(message, "err", err)
+			log.Warn(message, "error", err)
 		}
 		select {
 		case <-ctx.Done():

@@ -59,7 +59,7 @@ func (s *source) forward(ctx context.Context, v view, txn *transactor) error {
 		}
 		s.cursor, s.scout = kafka.Cursor{Partition: s.name, Offset: gap.To}, kafka.Cursor{Partition: s.name}
 	} else if err != nil {
-		s.Logger.Warn("cannot read from Kafka", "partition", s.name.String(), "err", err)
+		s.Logger.Warn("cannot read from Kafka", "partition", s.name.String(), "error", err)
 	}
 	if len(letters) == 0 {
 		return nil

@@ -112,7 +112,7 @@ func (w *watermark) announce(ctx context.Context, low time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	if err := w.announcer.ProduceSync(ctx, records...).FirstErr(); err != nil {
-		w.Logger.Warn("cannot write the watermark", "topic", w.Kafka.ByTraceTopic, "err", err)
+		w.Logger.Warn("cannot write the watermark", "topic", w.Kafka.ByTraceTopic, "error", err)
 		w.announcer.PurgeTopicsFromProducing(w.Kafka.ByTraceTopic) // in case it was created again
 		return
 	}

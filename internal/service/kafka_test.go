@@ -227,12 +227,12 @@ func TestUnkeyedInputIsNoticedAndRepartitioned(t *testing.T) {
 
 func TestAStrayRecordDoesNotStartRepartitioning(t *testing.T) {
 	p := newPipeline(t, 4)
-	p.write(sandbox.Unkeyed(shop.Fragments(p.traces(5)...)...))
 	p.send(300)
+	p.write(sandbox.Unkeyed(shop.Fragments(p.traces(5)...)...))
 	r := p.start()
 	p.expectClean()
-	if r.metric("repartitioning") > 0 {
-		t.Error("it repartitions")
+	if r.metric("repartitioning") > 0 || r.metric("exceptions_total", "kind=stray_unkeyed") != 1 {
+		t.Error("it repartitions, or does not count the stray")
 	}
 }
 

@@ -41,7 +41,7 @@ type pendingCommit struct {
 func (w *world) newOwner() *owner {
 	o := &owner{world: w, cache: NewCache(make([]byte, w.cached))}
 	o.window = New(Config{Start: w.metadata.Offset, Rules: w.rules[w.inForce], Partitions: 1, Cache: o.cache, Budget: w.budget})
-	o.window.reach = pick(w, minReach, firstReach)
+	o.window.reach = pick(w, minReach, minReach, firstReach)
 	if chain := w.metadata.Chain; chain != nil {
 		var found []journal.Block
 		for at := chain.First; at <= chain.Last; at++ {

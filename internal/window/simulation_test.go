@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	seeds   = flag.Int("seeds", 300, "how many simulations to run")
+	seeds   = flag.Int("seeds", 500, "how many simulations to run")
 	oneSeed = flag.Int("seed", -1, "replay just this simulation")
 )
 
@@ -101,7 +101,7 @@ func simulate(t *testing.T, seed int, rules []*policy.Rules, seen map[string]int
 		T: t, seed: seed, rng: rand.New(rand.NewPCG(uint64(seed), 0)), rules: rules, seen: seen,
 		facts: map[uint64]*fact{}, deadLetters: map[int64]bool{},
 	}
-	w.budget, w.cached = pick(w, 1<<20, 1<<20, 1<<20, 48<<10, 32<<10, 24<<10, 8<<10, 2<<10), pick(w, 0, chunkSize, 2*chunkSize, 32*chunkSize)
+	w.budget, w.cached = pick(w, 1<<20, 1<<20, 1<<20, 48<<10, 32<<10, 24<<10, 8<<10, 2<<10), pick(w, 0, chunkSize, 5*chunkSize, 32*chunkSize)
 	w.plan()
 	gentle := w.chance(0.4) // only clean handovers, so nothing at all may repeat
 	if w.chance(0.3) {
@@ -140,7 +140,7 @@ func (w *world) plan() {
 		prompt, late := 1+w.rng.IntN(5), pick(w, 0, 0, 0, 1, 3, 12)
 		for i := range prompt + late {
 			number++
-			a := arrival{start + w.within(wait/3), span{trace: trace + 1, number: number, is: ordinary, padding: pick(w, 0, 0, 100, 1500)}}
+			a := arrival{start + w.within(wait/3), span{trace: trace + 1, number: number, is: ordinary, padding: pick(w, 0, 0, 100, 1500, 4000)}}
 			if i >= prompt {
 				a.at += w.within(5 * wait)
 			}

@@ -165,6 +165,7 @@ func (w *Window) Add(offset int64, timestamp time.Duration, pieces []otlp.Piece)
 		w.tally.Read += p.Len
 		e.last = w.refs.push(ref{offset: offset, position: w.tapeOf(e).tail, previous: e.last})
 		if p.ID.IsZero() {
+			e.flags |= uncached
 			continue
 		}
 		if e.is(late | behind) {
