@@ -87,18 +87,20 @@ func Run(ctx context.Context, cfg Config) error {
 
 	finishing, cancel := kafka.Outlast(ctx, finishTimeout)
 	defer cancel()
-	for ctx.Err() == nil {
-		next, behind := time.Now().Add(roundEvery), false
+	// In a backlog, replicas take turns to wait for each other, so the beat slows only step by step.
+	const quickest = roundEvery / 32
+	for beat := roundEvery; ctx.Err() == nil; {
+		began, behind := time.Now(), false
 		kafka.Retry(ctx, cfg.Logger, "cannot repartition", func(context.Context) (err error) {
 			behind, err = f.round(finishing)
 			return err
 		})
-		if behind {
-			next = time.Now().Add(roundEvery / 25)
+		if beat = min(2*beat, roundEvery); behind {
+			beat = quickest
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(time.Until(next)):
+		case <-time.After(beat - time.Since(began)):
 		}
 	}
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)

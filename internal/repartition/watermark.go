@@ -46,7 +46,7 @@ func announcerOptions(topic string) []kgo.Opt {
 
 // lead is how far past the watermark a partition may be forwarded. Samplers
 // hold that much beyond their window, and a backlog moves by that much a round.
-func lead(wait time.Duration) time.Duration { return max(wait/2, 5*time.Second) }
+func lead(wait time.Duration) time.Duration { return max(wait/4, 2*time.Second) }
 
 // survey works out the watermark, and if this replica is the one to, tells the samplers.
 func (w *watermark) survey(ctx context.Context, announce bool) (view, error) {
