@@ -5,14 +5,14 @@ DIST      ?= dist
 .PHONY: build demo test test-real chaos bench lint dist
 
 build:
-	go build -o bin/sampler ./cmd/sampler
+	CGO_ENABLED=0 go build -trimpath -o bin/sampler ./cmd/sampler
 
 demo: build
 	bin/sampler demo
 
 # Needs only Go.
 test:
-	go test ./...
+	go test -parallel 6 ./...
 
 # Starts real servers on loopback; .ci/run installs them.
 test-real:

@@ -32,19 +32,19 @@ var Root = sync.OnceValues(func() (string, error) {
 
 // SamplerBinary and CollectorBinary build their program on first use, and return its path.
 var (
-	SamplerBinary   = buildOnce("cmd/sampler")
-	CollectorBinary = buildOnce("test/collector")
+	SamplerBinary   = buildOnce("cmd/sampler", "env", "CGO_ENABLED=0", "go", "build", "-trimpath") // as released
+	CollectorBinary = buildOnce("test/collector", "go", "build")
 )
 
 // buildOnce builds to a fixed path, where Go finds the last build and skips linking if it is current.
-func buildOnce(pkg string) func() (string, error) {
+func buildOnce(pkg string, build ...string) func() (string, error) {
 	return sync.OnceValues(func() (string, error) {
 		root, err := Root()
 		if err != nil {
 			return "", err
 		}
 		binary := filepath.Join(root, "bin", "test", filepath.Base(pkg))
-		_, err = Run(context.Background(), filepath.Join(root, pkg), "go", "build", "-buildvcs=false", "-o", binary, ".")
+		_, err = Run(context.Background(), filepath.Join(root, pkg), build[0], append(build[1:], "-buildvcs=false", "-o", binary, ".")...)
 		return binary, err
 	})
 }
