@@ -17,6 +17,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/export"
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/loop"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy"
 	"github.com/tailrace/tailrace/internal/spanmetrics"
@@ -95,12 +96,12 @@ func Run(ctx context.Context, cfg Config) error {
 	c.reading, c.fail = context.WithCancelCause(ctx)
 	defer c.fail(nil)
 	var stopDraining, stopCommitting context.CancelFunc
-	c.draining, stopDraining = kafka.Outlast(c.reading, drainTimeout)
+	c.draining, stopDraining = loop.Outlast(c.reading, drainTimeout)
 	defer stopDraining()
-	c.committing, stopCommitting = kafka.Outlast(c.reading, drainTimeout+finalCommitTimeout)
+	c.committing, stopCommitting = loop.Outlast(c.reading, drainTimeout+finalCommitTimeout)
 	defer stopCommitting()
 
-	if !kafka.Retry(c.reading, c.Logger, "waiting for the Kafka topic", c.countPartitions) {
+	if !loop.Retry(c.reading, c.Logger, "waiting for the Kafka topic", c.countPartitions) {
 		return nil
 	}
 	group, err := kafka.Join(cfg.GroupOptions, cfg.Topics, func(g *kafka.Group) kafka.Member {
@@ -112,10 +113,10 @@ func Run(ctx context.Context, cfg Config) error {
 	}
 
 	var loops sync.WaitGroup
-	loops.Go(func() { kafka.Every(c.reading, pollEvery, c.pollEnds) })
-	loops.Go(func() { kafka.Every(c.reading, pollEvery, c.applyRules) })
-	loops.Go(func() { kafka.Every(c.reading, commitEvery, c.commitAll) })
-	loops.Go(func() { kafka.Every(c.reading, 10*time.Second, func() { _ = c.countPartitions(c.reading) }) }) // pollEnds reports outages
+	loops.Go(func() { loop.Every(c.reading, pollEvery, c.pollEnds) })
+	loops.Go(func() { loop.Every(c.reading, pollEvery, c.applyRules) })
+	loops.Go(func() { loop.Every(c.reading, commitEvery, c.commitAll) })
+	loops.Go(func() { loop.Every(c.reading, 10*time.Second, func() { _ = c.countPartitions(c.reading) }) }) // pollEnds reports outages
 	<-c.reading.Done()
 
 	c.handover.Lock()

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/loop"
 )
 
 // Assigned implements kafka.Member.
@@ -82,7 +83,7 @@ func (c *consumer) handOver(leaving []*partition) {
 	defer cancel()
 	stop(draining, leaving)
 
-	committed := kafka.Retry(committing, c.Logger, "cannot commit for the handover", func(ctx context.Context) error {
+	committed := loop.Retry(committing, c.Logger, "cannot commit for the handover", func(ctx context.Context) error {
 		return c.commit(ctx, func() []*partition { return leaving })
 	})
 	c.disown(leaving)

@@ -9,6 +9,7 @@ import (
 	"github.com/tailrace/tailrace/internal/export"
 	"github.com/tailrace/tailrace/internal/journal"
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/loop"
 	"github.com/tailrace/tailrace/internal/policy"
 	"github.com/tailrace/tailrace/internal/window"
 )
@@ -63,7 +64,7 @@ func newPartition(c *consumer, name kafka.Partition) *partition {
 func (p *partition) start(resume resumeFunc) {
 	p.workers.Go(func() {
 		load := func(ctx context.Context) error { return p.load(ctx, resume) }
-		if kafka.Retry(p.running, p.log, "cannot load the partition's commit and journal", load) {
+		if loop.Retry(p.running, p.log, "cannot load the partition's commit and journal", load) {
 			p.follow()
 		}
 	})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/deadletter"
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/loop"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/window"
 )
@@ -84,7 +85,7 @@ func (p *partition) sendInPieces(job *window.Job, reserved int) error {
 			return nil
 		}
 		next := func(ctx context.Context) error { return p.gather(ctx, job, full) }
-		if !kafka.Retry(p.finishing, p.log, "cannot read kept traces from Kafka again", next) {
+		if !loop.Retry(p.finishing, p.log, "cannot read kept traces from Kafka again", next) {
 			return p.finishing.Err()
 		}
 	}
@@ -105,7 +106,7 @@ func (p *partition) deadLetter(job *window.Job) {
 				return size < portion
 			})
 		}
-		if !kafka.Retry(p.finishing, p.log, "cannot read bad records from Kafka again", read) || p.c.DeadLetters.Store(p.finishing, letters...) != nil {
+		if !loop.Retry(p.finishing, p.log, "cannot read bad records from Kafka again", read) || p.c.DeadLetters.Store(p.finishing, letters...) != nil {
 			return
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/loop"
 )
 
 const attemptTimeout = 10 * time.Second // so that a silent broker shows in the log
@@ -68,7 +68,7 @@ func (w *Writer) Store(ctx context.Context, letters ...Letter) error {
 		records = append(records, l.records()...)
 	}
 	var err error
-	if len(records) > 0 && !kafka.Retry(ctx, w.log, "cannot store dead letters; retrying, and holding back their offsets", func(ctx context.Context) error {
+	if len(records) > 0 && !loop.Retry(ctx, w.log, "cannot store dead letters; retrying, and holding back their offsets", func(ctx context.Context) error {
 		w.ensureTopic(ctx, err)
 		if records, err = w.produce(ctx, records); err != nil && ctx.Err() == nil {
 			w.failures.Inc()

@@ -15,6 +15,7 @@ import (
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/kafka"
 	"github.com/tailrace/tailrace/internal/keyed"
+	"github.com/tailrace/tailrace/internal/loop"
 )
 
 // kafkaTimeout is under the 10 s that SDKs wait, so that they hear our answer.
@@ -71,7 +72,7 @@ func (p *producer) close() {
 }
 
 func (p *producer) awaitTopic(ctx context.Context) {
-	p.found.Store(kafka.Retry(ctx, p.log, "waiting for Kafka and the topic", func(ctx context.Context) error {
+	p.found.Store(loop.Retry(ctx, p.log, "waiting for Kafka and the topic", func(ctx context.Context) error {
 		request := kmsg.NewPtrMetadataRequest()
 		request.Topics, request.AllowAutoTopicCreation = []kmsg.MetadataRequestTopic{{Topic: &p.topic}}, true
 		metadata, err := request.RequestWith(ctx, p.client)

@@ -22,6 +22,7 @@ import (
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/deadletter"
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/loop"
 )
 
 // Config is what a forwarder works with.
@@ -85,13 +86,13 @@ func Run(ctx context.Context, cfg Config) error {
 		return err
 	}
 
-	finishing, cancel := kafka.Outlast(ctx, finishTimeout)
+	finishing, cancel := loop.Outlast(ctx, finishTimeout)
 	defer cancel()
 	// In a backlog, replicas take turns to wait for each other, so the beat slows only step by step.
 	const quickest = roundEvery / 32
 	for beat := roundEvery; ctx.Err() == nil; {
 		began, behind := time.Now(), false
-		kafka.Retry(ctx, cfg.Logger, "cannot repartition", func(context.Context) (err error) {
+		loop.Retry(ctx, cfg.Logger, "cannot repartition", func(context.Context) (err error) {
 			behind, err = f.round(finishing)
 			return err
 		})

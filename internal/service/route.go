@@ -14,6 +14,7 @@ import (
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/consume"
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/loop"
 	"github.com/tailrace/tailrace/internal/repartition"
 )
 
@@ -22,7 +23,7 @@ func (s *Service) sample(ctx context.Context) error {
 	k := s.cfg.Kafka
 	var inputs []kafka.Partition
 	repartitioned := k.Repartition == api.RepartitionAlways || k.Repartition == api.RepartitionAuto && len(k.Topics) > 1
-	found := kafka.Retry(ctx, s.logger, "waiting for Kafka", func(ctx context.Context) (err error) {
+	found := loop.Retry(ctx, s.logger, "waiting for Kafka", func(ctx context.Context) (err error) {
 		if inputs, err = s.consumer.Log.Partitions(ctx, k.Topics...); err != nil {
 			return err
 		}
@@ -80,7 +81,7 @@ func (s *Service) sampleDirectly(parent context.Context) error {
 	ctx, cancel := context.WithCancelCause(parent)
 	defer cancel(nil)
 	if c.CheckKeys = s.cfg.Kafka.Repartition == api.RepartitionAuto; c.CheckKeys {
-		go kafka.Every(ctx, time.Second, func() {
+		go loop.Every(ctx, time.Second, func() {
 			if follow, _ := s.othersRepartition(ctx); follow { // the consumer reports outages
 				cancel(consume.ErrUnkeyed)
 			}
@@ -95,7 +96,7 @@ func (s *Service) sampleDirectly(parent context.Context) error {
 func (s *Service) sampleRepartitioned(ctx context.Context, partitions int) error {
 	s.repartitioning.Set(1)
 	k := s.cfg.Kafka
-	made := kafka.Retry(ctx, s.logger, "waiting for the repartitioned topic", func(ctx context.Context) error {
+	made := loop.Retry(ctx, s.logger, "waiting for the repartitioned topic", func(ctx context.Context) error {
 		_, err := s.consumer.Log.Ensure(ctx, k.ByTraceTopic, partitions)
 		return err
 	})

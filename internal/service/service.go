@@ -18,6 +18,7 @@ import (
 	"github.com/tailrace/tailrace/internal/deadletter"
 	"github.com/tailrace/tailrace/internal/export"
 	"github.com/tailrace/tailrace/internal/kafka"
+	"github.com/tailrace/tailrace/internal/loop"
 	"github.com/tailrace/tailrace/internal/registry"
 	"github.com/tailrace/tailrace/internal/rules"
 	"github.com/tailrace/tailrace/internal/spanmetrics"
@@ -157,7 +158,7 @@ func (s *Service) Run(ctx context.Context) error {
 	defer s.close()
 	s.logger.Info("starting", "http", s.Web.Addr(), "topics", s.cfg.Kafka.Topics, "group", s.cfg.Kafka.GroupID, "memory_limit_mib", s.memory.Limit/mib)
 	// What surrounds the sampling lasts until the handover is done, but leaves itself time to end.
-	around, done := kafka.Outlast(ctx, 7*time.Second)
+	around, done := loop.Outlast(ctx, 7*time.Second)
 	parts, ctx := errgroup.WithContext(ctx)
 	parts.Go(func() error { return s.Web.Serve(around) })
 	parts.Go(func() error {

@@ -8,7 +8,7 @@ import (
 // clock tells how long ago each offset was read, by log time and by wall time.
 // Both err towards "not long", so that no window closes early.
 type clock struct {
-	logTime LogTime
+	logTime logTime
 	log     timeline
 	wall    timeline
 
@@ -129,7 +129,7 @@ func (c *clock) footprint() int { return 16 * (len(c.log.stamps) + len(c.wall.st
 // Observe feeds log time with the timestamp of a record about to be added.
 func (w *Window) Observe(offset int64, timestamp time.Duration, opensBatch bool) {
 	c := &w.clock
-	if middle, ok := c.logTime.Observe(offset, timestamp, opensBatch, w.rules.DecisionWait); ok {
+	if middle, ok := c.logTime.observe(offset, timestamp, opensBatch, w.rules.DecisionWait); ok {
 		c.log.now = c.logTime.now
 		c.log.stamp(middle, c.log.now)
 	}

@@ -12,9 +12,9 @@ const (
 	sampleEvery = 250 * time.Millisecond
 )
 
-// LogTime derives a steady clock from a partition's record timestamps, which
+// logTime derives a steady clock from a partition's record timestamps, which
 // come from producers whose clocks may be anything. The zero value is ready to use.
-type LogTime struct {
+type logTime struct {
 	samples [medianOf]sample // a ring
 	taken   int
 
@@ -29,10 +29,10 @@ type sample struct {
 	timestamp time.Duration // since the Unix epoch
 }
 
-// Observe takes a record's timestamp. A median describes the middle of its
+// observe takes a record's timestamp. A median describes the middle of its
 // samples, so when ok, log time has moved to where it stood as the record at
 // the returned offset was written, some batches ago.
-func (l *LogTime) Observe(offset int64, timestamp time.Duration, opensBatch bool, wait time.Duration) (middle int64, ok bool) {
+func (l *logTime) observe(offset int64, timestamp time.Duration, opensBatch bool, wait time.Duration) (middle int64, ok bool) {
 	if !opensBatch && l.taken > 0 && timestamp < l.samples[(l.taken-1)%medianOf].timestamp+sampleEvery {
 		return 0, false
 	}
@@ -56,10 +56,7 @@ func (l *LogTime) Observe(offset int64, timestamp time.Duration, opensBatch bool
 	return l.samples[(l.taken-half)%medianOf].offset, true
 }
 
-// Timestamp is the producers' time, since the Unix epoch, that log time last followed.
-func (l *LogTime) Timestamp() time.Duration { return l.mark }
-
-func (l *LogTime) follow(median, wait time.Duration) {
+func (l *logTime) follow(median, wait time.Duration) {
 	jump := wait / 4
 	switch {
 	case median > l.mark:

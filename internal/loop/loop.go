@@ -1,4 +1,5 @@
-package kafka
+// Package loop has the shapes in which long-running work repeats and ends.
+package loop
 
 import (
 	"context"
