@@ -83,7 +83,8 @@ func (w *Writer) Store(ctx context.Context, letters ...Letter) error {
 		if l.Backend != "" {
 			backend = slog.String("backend", l.Backend)
 		}
-		w.log.Warn("stored a dead letter; see `sampler dead-letters list`", "reason", l.shortReason(), "source", l.Source.String(), backend)
+		w.log.Warn("stored a dead letter; see `sampler dead-letters list`",
+			slog.String("reason", l.shortReason()), slog.String("source", l.Source.String()), backend)
 	}
 	return nil
 }
