@@ -26,7 +26,7 @@ const (
 
 // conn is a connection for fetches, one at a time. The client's own would do,
 // but that they allocate every response: at a gigabyte a second, clearing and
-// collecting those costs a quarter of all the sampler's time.
+// collecting those would be most of the garbage collector's work.
 type conn struct {
 	net.Conn
 	format   *kmsg.RequestFormatter
