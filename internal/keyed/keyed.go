@@ -69,11 +69,8 @@ var records = sync.Pool{New: func() any { return new(kgo.Record) }}
 func record(p *otlp.Piece) *kgo.Record {
 	r, _ := records.Get().(*kgo.Record)
 	role := child
-	for _, span := range p.Spans() {
-		if span.Root {
-			role = root
-			break
-		}
+	if p.HasRoot() {
+		role = root
 	}
 	r.Key, r.Value = hex.AppendEncode(r.Key, p.ID[:]), p.AppendTo(bufpool.Get(p.Size()))
 	r.Headers = append(r.Headers, kgo.RecordHeader{Key: HeaderTraceID, Value: r.Key}, kgo.RecordHeader{Key: HeaderRole, Value: role})

@@ -28,6 +28,16 @@ func (p *Piece) Spans() iter.Seq2[*Scope, *Span] {
 	}
 }
 
+// HasRoot reports whether one of the spans has no parent.
+func (p *Piece) HasRoot() bool {
+	for _, span := range p.Spans() {
+		if span.Root {
+			return true
+		}
+	}
+	return false
+}
+
 // Whole returns the scanned request if the piece is all of it, and nil otherwise.
 func (p *Piece) Whole() []byte { return p.whole }
 

@@ -176,7 +176,7 @@ func (w *Window) Add(offset int64, timestamp time.Duration, pieces []otlp.Piece)
 			w.judge.Fold(w.summaries.row(n), p)
 		}
 		w.cache(n, e, p)
-		if w.rules.RootWait > 0 && !e.is(rooted) && hasRoot(p) {
+		if w.rules.RootWait > 0 && !e.is(rooted) && p.HasRoot() {
 			e.flags |= rooted
 			w.roots.push(root{offset, n})
 		}
@@ -220,15 +220,6 @@ func (w *Window) episodeFor(id otlp.TraceID, offset int64, timestamp time.Durati
 
 // isFinal reports whether late spans follow the verdict, rather than question it.
 func isFinal(v policy.Verdict) bool { return v.Sends() || v.Outcome == policy.Vetoed }
-
-func hasRoot(p *otlp.Piece) bool {
-	for _, span := range p.Spans() {
-		if span.Root {
-			return true
-		}
-	}
-	return false
-}
 
 // refsOf yields an episode's refs, newest first.
 func (w *Window) refsOf(e *episode) iter.Seq[*ref] {
