@@ -54,7 +54,7 @@ type Headers []byte
 // Of several with that key it returns the last, as Kafka's own clients do.
 func (h Headers) Get(key string) (value []byte) {
 	for k, v := range h.All() {
-		if len(k) == len(key) && strings.EqualFold(string(k), key) {
+		if len(k) == len(key) && (string(k) == key || strings.EqualFold(string(k), key)) {
 			value = v
 		}
 	}

@@ -44,32 +44,45 @@ func (a Attributes) Get(key string) (Value, bool) {
 
 // Find is Get for several keys in one pass. It sets values[i] for keys[i], to nil if that has no value.
 func (a Attributes) Find(keys []string, values []Value) {
-	var lengths uint64 // a bit for each key's length, modulo 64
+	var lengths KeyLengths
 	for i, key := range keys {
-		values[i], lengths = nil, lengths|1<<(len(key)%64)
+		values[i], lengths = nil, lengths.With(key)
 	}
-	for at, missing := 0, len(keys); missing > 0; {
-		at = a.skipOthers(at, lengths)
-		t, lo, hi := field(a.msg, at)
-		if t == 0 {
-			return
-		}
-		at = hi
-		if t != a.tag {
-			continue
-		}
-		key, value := keyValue(a.msg[lo:hi])
+	missing := len(keys)
+	for key, value := range a.Among(lengths) {
 		for i := range keys {
 			if string(key) == keys[i] && values[i] == nil && value != nil {
 				values[i] = value
 				missing--
 			}
 		}
+		if missing == 0 {
+			return
+		}
 	}
 }
 
-// skipOthers is Find's fast path. It passes the attributes that shortPair could open, for as long as their keys have none of some lengths.
-func (a Attributes) skipOthers(at int, lengths uint64) int {
+// KeyLengths has a bit for the length of each of some keys, modulo 64.
+type KeyLengths uint64
+
+// With adds a key.
+func (l KeyLengths) With(key string) KeyLengths { return l | 1<<(len(key)%64) }
+
+// Among is All for a reader of a few keys. It passes quickly over most attributes whose keys have other lengths.
+func (a Attributes) Among(lengths KeyLengths) iter.Seq2[[]byte, Value] {
+	return func(yield func([]byte, Value) bool) {
+		for at := a.skipOthers(0, lengths); at < len(a.msg); at = a.skipOthers(at, lengths) {
+			t, lo, hi := field(a.msg, at)
+			if t == 0 || t == a.tag && !yield(keyValue(a.msg[lo:hi])) {
+				return
+			}
+			at = hi
+		}
+	}
+}
+
+// skipOthers passes the attributes that shortPair could open, for as long as their keys have none of some lengths.
+func (a Attributes) skipOthers(at int, lengths KeyLengths) int {
 	for msg := a.msg; at+4 <= len(msg) && tag(msg[at]) == a.tag; {
 		second, end := at+4+int(msg[at+3]), at+2+int(msg[at+1])
 		if msg[at+1] >= 0x80 || second+2 > end || end > len(msg) || second+2+int(msg[second+1]) != end {

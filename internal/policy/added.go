@@ -37,6 +37,7 @@ type added struct {
 type addition struct {
 	*Rules
 	owner      uint64 // marks its section of a summary
+	salt       uint64 // equal for documents with the same tests, which may share what a resource comes to
 	firstState int    // among the judge's states
 }
 
@@ -67,7 +68,7 @@ func (r *Rules) With(more Additions) *Rules {
 }
 
 func (r *Rules) add(document *Rules, owner uint64) *addition {
-	a := &addition{Rules: document, owner: owner, firstState: len(r.states)}
+	a := &addition{Rules: document, owner: owner, salt: document.layout.hash(), firstState: len(r.states)}
 	r.states = append(r.states, document.states...)
 	r.budgets = append(r.budgets, document.budgets...)
 	r.grouped += document.grouped

@@ -57,7 +57,7 @@ func (j *Judge) foldAdded(s Summary, f *otlp.Fragment, header []byte) Summary {
 		}
 		if newResource {
 			s, section = j.rules.section(s, a)
-			j.added.salt = a.owner
+			j.added.salt = a.salt
 			j.observe(&j.added.scratch, &a.tests, section, a.firstState)
 			if a.tests.bytes != nil {
 				section[*a.tests.bytes] += uint64(f.ResourceSize(span))
@@ -72,7 +72,7 @@ func (j *Judge) foldAdded(s Summary, f *otlp.Fragment, header []byte) Summary {
 
 func (j *Judge) foldWhole(s Summary, a *addition, f *otlp.Fragment) Summary {
 	s, section := j.rules.section(s, a)
-	j.added.salt = a.owner
+	j.added.salt = a.salt
 	j.observe(&j.added.scratch, &a.tests, section, a.firstState)
 	a.tests.foldFragment(section, f, &j.added.scratch)
 	return s

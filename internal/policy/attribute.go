@@ -10,7 +10,10 @@ import (
 // attributeTests serves every policy that reads attributes, in one walk over them.
 type attributeTests struct {
 	byKey map[string]*keyTests
-	sieve sieve   // of byKey
+	// These two turn away most keys that are not in byKey.
+	lengths otlp.KeyLengths
+	sieve   sieve
+
 	bits  Summary // has the bit of every test set
 	words []int   // of the grouping keys
 	uses  []AttributeUse
@@ -37,8 +40,13 @@ type AttributeUse struct {
 	Types  []otlp.Type // a value of any other type never matches
 }
 
-// Attributes lists what the string, numeric and boolean attribute policies read.
-func (r *Rules) Attributes() []AttributeUse { return r.tests.attributes.uses }
+// Attributes lists what the string, numeric and boolean attribute policies read, in the main rules and their additions.
+func (r *Rules) Attributes() (uses []AttributeUse) {
+	for document := range r.documents() {
+		uses = append(uses, document.tests.attributes.uses...)
+	}
+	return uses
+}
 
 func (a *attributeTests) key(key string) *keyTests {
 	if a.byKey[key] == nil {
@@ -46,6 +54,7 @@ func (a *attributeTests) key(key string) *keyTests {
 			a.byKey = map[string]*keyTests{}
 		}
 		a.byKey[key] = &keyTests{index: len(a.byKey)}
+		a.lengths = a.lengths.With(key)
 		a.sieve.add([]byte(key))
 	}
 	return a.byKey[key]
@@ -85,7 +94,7 @@ func (a *attributeTests) pending(s Summary, root bool) bool {
 
 func (a *attributeTests) fold(s Summary, attributes otlp.Attributes, from source, scratch *scratch) {
 	scratch.walk++
-	for key, value := range attributes.All() {
+	for key, value := range attributes.Among(a.lengths) {
 		if !a.sieve.mayHold(key) {
 			continue
 		}
@@ -104,7 +113,7 @@ const resourceSlots = 128
 // foldResource is fold for the resource of a span.
 func (a *attributeTests) foldResource(s Summary, scope *otlp.Scope, root bool, scratch *scratch) {
 	// A slot is the summary of a resource alone, with the resource's hash in place of the first word.
-	hash := maphash.Bytes(scratch.seed, scope.Resource.Header) ^ scratch.salt>>16
+	hash := maphash.Bytes(scratch.seed, scope.Resource.Header) ^ scratch.salt
 	slot := scratch.resources[int(hash%uint64(len(scratch.resources)/scratch.slotWidth))*scratch.slotWidth:][:len(s)]
 	if slot[0] != hash {
 		clear(slot)

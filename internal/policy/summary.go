@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"hash/maphash"
 	"math"
 	"slices"
 	"time"
@@ -46,6 +47,14 @@ type layout struct {
 func newLayout() layout { return layout{width: fixedWords, places: map[string]int{}} }
 
 func (l *layout) same(other *layout) bool { return slices.Equal(l.meanings, other.meanings) }
+
+// hash is equal for layouts that are the same. Its seed is secret, so that no layout can be made to pass for another.
+func (l *layout) hash() (sum uint64) {
+	for _, meaning := range l.meanings {
+		sum = maphash.Comparable(ownerSeed, sum^maphash.String(ownerSeed, meaning))
+	}
+	return sum
+}
 
 func (l *layout) word(meaning string) (index int, isNew bool) {
 	return l.place(meaning, func() int {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/tailrace/tailrace/internal/yamldoc"
@@ -108,10 +109,15 @@ const maxRecord = 5 * yamldoc.MaxBytes
 // errDamaged means that the group has a record, but not one that this program can use.
 var errDamaged = errors.New("the record of the rules in Kafka cannot be used")
 
+// A gzip writer takes a megabyte, and each tenant has a record.
+var zippers = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+
 // marshal gives the same bytes for the same record, so that replicas may write it at the same time.
 func (r *record) marshal() ([]byte, error) {
 	var packed bytes.Buffer
-	zipper := gzip.NewWriter(&packed)
+	zipper, _ := zippers.Get().(*gzip.Writer)
+	defer zippers.Put(zipper)
+	zipper.Reset(&packed)
 	encoder := json.NewEncoder(zipper)
 	encoder.SetEscapeHTML(false)
 	if err := errors.Join(encoder.Encode(r), zipper.Close()); err != nil {

@@ -2,7 +2,9 @@ package yamldoc
 
 import (
 	"reflect"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // Setting is a struct field that a document can set.
@@ -15,25 +17,49 @@ type Setting struct {
 
 // Settings lists the settings of a struct, with those that it has inline.
 func Settings(v reflect.Value) []Setting {
-	all := make([]Setting, 0, v.NumField())
-	for field, value := range v.Fields() {
-		key, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
-		if option == "inline" {
-			all = append(all, Settings(value)...)
-		} else if key != "" && key != "-" {
-			all = append(all, Setting{key, value, field.Tag, v.Type()})
-		}
+	s := schemaOf(v.Type())
+	all := slices.Clone(s.settings)
+	for i := range all {
+		all[i].Value = v.FieldByIndex(s.fields[i])
 	}
 	return all
 }
 
 // Keys lists the keys of a struct type's settings.
-func Keys(t reflect.Type) []string {
-	var keys []string
-	for _, s := range Settings(reflect.Zero(t)) {
-		keys = append(keys, s.Key)
+func Keys(t reflect.Type) []string { return slices.Clone(schemaOf(t).keys) }
+
+// A schema is what the tags of a struct type say. Its lists have an item for each setting.
+type schema struct {
+	settings []Setting // without their values
+	keys     []string
+	fields   [][]int // for Value.FieldByIndex
+}
+
+// schemas holds a *schema for each reflect.Type, since reading the tags is most of the work of decoding a small document.
+var schemas sync.Map
+
+func schemaOf(t reflect.Type) *schema {
+	known, _ := schemas.Load(t)
+	s, ok := known.(*schema)
+	if !ok {
+		s = new(schema)
+		s.add(t, nil)
+		schemas.Store(t, s)
 	}
-	return keys
+	return s
+}
+
+func (s *schema) add(t reflect.Type, within []int) {
+	for field := range t.Fields() {
+		index := slices.Concat(within, field.Index)
+		key, option, _ := strings.Cut(field.Tag.Get("yaml"), ",")
+		if option == "inline" {
+			s.add(field.Type, index)
+		} else if key != "" && key != "-" {
+			s.settings = append(s.settings, Setting{Key: key, Tag: field.Tag, Owner: t})
+			s.keys, s.fields = append(s.keys, key), append(s.fields, index)
+		}
+	}
 }
 
 // SetDefaults calls the method of that name on a new value, if it has one.
