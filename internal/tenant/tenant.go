@@ -24,5 +24,10 @@ func (r Resolver) AppendNamed(dst, header []byte, resource otlp.Attributes) []by
 	return value.Read().AppendText(dst)
 }
 
+// Of is the tenant of the spans that have a record header and a resource. It is empty if they have none.
+func (r Resolver) Of(header []byte, resource otlp.Attributes) string {
+	return r.Owner(string(r.AppendNamed(nil, header, resource)))
+}
+
 // Owner is the tenant of spans that name the given one. It is empty if they have none.
 func (r Resolver) Owner(named string) string { return cmp.Or(named, r.Default) }

@@ -101,7 +101,7 @@ func (b *Batch) fill(s *set, way int, tag uint32, resource otlp.Attributes) *ent
 	s.tags[way], e.header, e.route = tag, append(e.header[:0], b.header...), b.route
 	e.series = b.table.seriesOf(key{
 		service: label(string(service.Read().AppendText(nil))),
-		tenant:  label(tenants.Owner(string(tenants.AppendNamed(nil, b.header, resource)))),
+		tenant:  label(tenants.Of(b.header, resource)),
 		route:   b.route.Value(),
 	})
 	return e

@@ -21,7 +21,7 @@ type census struct {
 }
 
 func (s Simulation) newCensus(candidates []replay.Candidate, plan *replay.Plan) *census {
-	c := &census{services: tally{}, arrivals: newArrivals(lookback(candidates)), types: newTypes(candidates[0])}
+	c := &census{services: tally{}, arrivals: newArrivals(lookback(candidates)), types: newTypes(candidates[0], s.Tenants)}
 	for _, key := range s.By {
 		c.groupings = append(c.groupings, newGrouping(key, s.Tenants))
 	}
@@ -53,7 +53,7 @@ func (c *census) see(r *replay.Record) {
 			g.see(r.Tenant, p)
 		}
 		c.arrivals.see(p.ID, r.Date)
-		c.types.see(p)
+		c.types.see(r.Tenant, p)
 	}
 }
 

@@ -106,7 +106,7 @@ func (g *grouping) appendValue(dst, header []byte, s scopedSpan) []byte {
 	case "status.code":
 		return append(dst, strings.TrimPrefix(s.Status.String(), "STATUS_CODE_")...)
 	case "tenant":
-		return append(dst, g.tenants.Owner(string(g.tenants.AppendNamed(nil, header, s.scope.ResourceAttributes())))...)
+		return append(dst, g.tenants.Of(header, s.scope.ResourceAttributes())...)
 	}
 	return dst
 }

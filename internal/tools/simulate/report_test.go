@@ -14,6 +14,7 @@ import (
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/demo/shop"
 	"github.com/tailrace/tailrace/internal/policy"
+	"github.com/tailrace/tailrace/internal/tenant"
 	"github.com/tailrace/tailrace/internal/testbed"
 	"github.com/tailrace/tailrace/internal/tools/console"
 	"github.com/tailrace/tailrace/internal/tools/replay"
@@ -28,6 +29,9 @@ func replayShop(t *testing.T, policies string, by ...string) (*Report, []shop.Tr
 	return replayShopUnder(t, &replay.Candidate{Name: "new.yaml", Rules: rules}, by...)
 }
 
+// byService makes each of the shop's services a tenant.
+var byService = tenant.Resolver{Attribute: "service.name"}
+
 func replayShopUnder(t *testing.T, tried *replay.Candidate, by ...string) (*Report, []shop.Trace) {
 	var traces []shop.Trace
 	var recording []byte
@@ -38,7 +42,7 @@ func replayShopUnder(t *testing.T, tried *replay.Candidate, by ...string) (*Repo
 			recording = append(binary.BigEndian.AppendUint32(recording, uint32(len(f.Bytes()))), f.Bytes()...)
 		}
 	}
-	simulation := Simulation{Tried: tried, Memory: 64 << 20, By: by}
+	simulation := Simulation{Tried: tried, Memory: 64 << 20, By: by, Tenants: byService}
 	report, err := simulation.Files(t.Context(), []string{"-"}, bytes.NewReader(recording), console.NewProgress(io.Discard))
 	testbed.Check(t, err)
 	var text strings.Builder
@@ -51,27 +55,31 @@ func TestAnOverrideIsOneLineAndWarningsAreOfTheRulesTried(t *testing.T) {
 	const document = "policies: [{name: never, type: numeric_attribute, numeric_attribute: {key: service.name, min_value: 1, max_value: 2}}]"
 	main, err := policy.Load([]byte(document))
 	testbed.Check(t, err)
-	more := policy.Additions{Tenancy: api.DefaultConfig().Tenant}
+	more := policy.Additions{Tenancy: api.Tenant(byService)}
 	more.Overrides, err = policy.CompileOverrides([]api.Override{{ID: "a", Where: []string{"user=7"}, MaxSpansPerSecond: 1, Expires: time.Time{}.Add(time.Hour)}}, main)
 	testbed.Check(t, err)
-	for _, tenant := range []string{"payments", "search"} {
+	for _, tenant := range []string{"frontend", "silent"} {
 		parsed, err := policy.TenantLimits.Parse(document)
 		testbed.Check(t, err)
 		rules, err := policy.CompileTenant(tenant, parsed, main)
 		testbed.Check(t, err)
 		more.Tenants = append(more.Tenants, rules)
 	}
-	for tenant, want := range map[string]string{"": "never", "payments": "payments/never"} {
+	mistyped := map[string]int{}
+	for tenant, want := range map[string]string{"": "never", "frontend": "frontend/never", "silent": "silent/never"} {
 		r, _ := replayShopUnder(t, &replay.Candidate{Rules: main.With(more), Tenant: tenant})
 		if diff := cmp.Diff([]string{want}, r.NeverMatched); diff != "" {
 			t.Errorf("tenant %q: %s", tenant, diff)
 		}
-		if (len(r.Mismatches) > 0) != (tenant == "") {
-			t.Errorf("tenant %q: warned of %+v", tenant, r.Mismatches)
+		for _, m := range r.Mismatches {
+			mistyped[m.Policy] += m.Values
 		}
 		if diff := cmp.Diff(Policy{Name: "keep:a"}, r.Policies[1]); diff != "" {
 			t.Errorf("tenant %q: %s", tenant, diff)
 		}
+	}
+	if own := mistyped["frontend/never"]; len(mistyped) != 2 || own == 0 || own >= mistyped["never"] {
+		t.Errorf("a tenant must be warned of its own spans only, and the warnings count %v", mistyped)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy"
+	"github.com/tailrace/tailrace/internal/tenant"
 	"github.com/tailrace/tailrace/internal/tools/replay"
 )
 
@@ -17,24 +18,30 @@ type types struct {
 	uses      []policy.AttributeUse
 	byKey     map[string]*[otlp.Bytes + 1]int
 	fragments int
+
+	tenant  string // whose spans the policies see; empty for all
+	tenants tenant.Resolver
 }
 
-func newTypes(tried replay.Candidate) types {
-	uses := slices.DeleteFunc(slices.Clone(tried.Rules.Attributes()), func(use policy.AttributeUse) bool { return !tried.Tries(use.Policy) })
-	t := types{uses: uses, byKey: map[string]*[otlp.Bytes + 1]int{}}
+func newTypes(tried replay.Candidate, tenants tenant.Resolver) types {
+	uses := slices.DeleteFunc(tried.Rules.Attributes(), func(use policy.AttributeUse) bool { return !tried.Tries(use.Policy) })
+	t := types{uses: uses, tenant: tried.Tenant, tenants: tenants, byKey: map[string]*[otlp.Bytes + 1]int{}}
 	for _, use := range t.uses {
 		entry(t.byKey, use.Key)
 	}
 	return t
 }
 
-func (t *types) see(p *otlp.Fragment) {
+func (t *types) see(header []byte, p *otlp.Fragment) {
 	t.fragments++
 	if len(t.uses) == 0 || t.fragments > allOfFirst && t.fragments%thenEvery != 0 {
 		return
 	}
 	var resource *otlp.Envelope
 	for scope, span := range p.Spans() {
+		if t.tenant != "" && t.tenants.Of(header, scope.ResourceAttributes()) != t.tenant {
+			continue
+		}
 		if scope.Resource != resource {
 			resource = scope.Resource
 			t.count(scope.ResourceAttributes())
