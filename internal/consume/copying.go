@@ -52,7 +52,9 @@ func (p *partition) steer(cursor *kafka.Cursor) (mayRead bool, err error) {
 	if needsCopier && p.copier == nil && width > 0 {
 		p.startRun(width)
 	}
-	mayRead = mayRead && (!needsCopier || p.copier != nil)
+	// What it read between finding a misplaced span and the next view would only have to be read again.
+	aboutToCopy := !p.input.Copying && p.source.Placement().Misplaced() && !c.cannotCopy.Load()
+	mayRead = mayRead && !aboutToCopy && (!needsCopier || p.copier != nil)
 	c.report(p, p.metadata())
 	p.mu.Unlock()
 
