@@ -151,7 +151,7 @@ func (w *Window) decide(task task, summary policy.Summary) {
 	}
 	d := Decision{ID: t.id, Summary: summary, At: w.pace}
 	if t.is(late) {
-		d.Previous = new(task.verdict)
+		w.previous, d.Previous = task.verdict, &w.previous
 	}
 	switch wish, wished := w.wishFor(t.id); {
 	case wished:

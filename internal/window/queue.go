@@ -30,6 +30,23 @@ type queue struct {
 	bytes int
 }
 
+// fitting counts the oldest tasks that together weigh at most a limit. The first always counts.
+func (q *queue) fitting(limit int) (n int) {
+	for ; n < q.tasks.Len(); n++ {
+		if limit -= q.tasks.At(q.tasks.Head() + uint32(n)).weight; limit < 0 {
+			return max(n, 1)
+		}
+	}
+	return n
+}
+
+func (q *queue) pop() task {
+	oldest := *q.tasks.First()
+	q.tasks.Pop()
+	q.bytes -= oldest.weight
+	return oldest
+}
+
 // task is a closed trace that waits in a queue or is in a job.
 type task struct {
 	trace   uint32
@@ -71,30 +88,22 @@ func (w *Window) Waiting(q Queue) int { return w.queues[q].bytes }
 // trace above the limit makes a job of its own, which wants all its records, so
 // that the caller can send it in several parts as they come.
 func (w *Window) Take(q Queue, limit int) *Job {
-	const usualWeight = 4 << 10
-	job, from := &Job{queue: q}, &w.queues[q]
-	job.Traces = make([]Trace, 0, min(from.tasks.Len(), limit/usualWeight+1))
+	from := &w.queues[q]
+	job := &Job{queue: q, Traces: make([]Trace, from.fitting(limit))}
 	if q == Review {
 		job.folder = w.judge.NewFolder()
 	}
 	var offsets []int64 // of all the traces, which saves an allocation for each
-	for total := 0; from.tasks.Len() > 0; from.tasks.Pop() {
-		task := *from.tasks.First()
-		total += task.weight
-		if total > limit && len(job.Traces) > 0 {
-			break
-		}
-		from.bytes -= task.weight
+	for i := range job.Traces {
+		task := from.pop()
 		t, start := w.traces.At(task.trace), len(offsets)
 		records := w.recordsOf(t, task.rescue || q == Review && t.is(late), offsets)
 		offsets, records.Offsets = records.Offsets, records.Offsets[start:]
-		job.Traces = append(job.Traces, Trace{task: task, Kept: journal.Kept{
+		job.Traces[i] = Trace{task: task, Kept: journal.Kept{
 			Entry:  journal.Entry{ID: t.id, Verdict: task.verdict, Records: records},
 			Offset: w.ownFrom(t), Written: w.stamps.of(w.firstOffset(t)).written, Late: t.is(late) && !task.rescue,
 			Spans: int(t.spans) + task.earlierSpans, Size: int(t.size) + task.earlierSize,
-		}})
-	}
-	for i := range job.Traces {
+		}}
 		w.prepare(job, i, limit)
 	}
 	job.sort()

@@ -77,11 +77,13 @@ func (v *verdicts) find(hash uint32, id otlp.TraceID, e *journal.Entry) bool {
 func (v *verdicts) remember(hash uint32, e *journal.Entry, reliedOnAt int64, now eventtime.Instant) {
 	c := &v.current
 	at := len(c.Entries)
+	if at > cap(c.Entries)/8*7 { // append alone grows a large block in small steps, which makes twice the garbage
+		c.Entries = slices.Grow(c.Entries, at)
+	}
 	c.Entries, c.Through = e.AppendTo(c.Entries), max(c.Through, reliedOnAt)
 	v.indexLast(hash, e, at)
-	if full := c.Entries; len(full) >= maxBlock {
+	if len(c.Entries) >= maxBlock {
 		v.seal(now)
-		c.Entries = full[:0] // the next block will probably grow as large
 	}
 }
 
@@ -95,11 +97,16 @@ func (v *verdicts) indexLast(hash uint32, e *journal.Entry, at int) {
 	}
 }
 
+// seal ends the current block. The next will probably grow as large, so it gets the same buffer if that was put to use.
 func (v *verdicts) seal(now eventtime.Instant) {
-	if c := &v.current; len(c.Entries) > 0 {
-		v.add(journal.Block{At: journal.Nowhere, Time: now, Through: c.Through, Entries: slices.Clone(c.Entries)})
+	buffer := v.current.Entries
+	if len(buffer) > 0 {
+		v.add(journal.Block{At: journal.Nowhere, Time: now, Through: v.current.Through, Entries: slices.Clone(buffer)})
 	}
 	v.current.Entries = nil
+	if len(buffer) > cap(buffer)/4 {
+		v.current.Entries = buffer[:0]
+	}
 }
 
 // add puts a block in the place of the current one, which has the same entries.

@@ -69,7 +69,7 @@ type Decision struct {
 	Verdict policy.Verdict
 	Summary policy.Summary // valid during the call
 	At      eventtime.Instant
-	// Previous is the verdict that late spans have called into question, and nil for a trace's first.
+	// Previous is the verdict that late spans have called into question, and nil for a trace's first. It is valid during the call.
 	Previous *policy.Verdict
 	// Refusals are the budgets for want of which the trace is not kept. They are valid during the call.
 	Refusals []policy.Part
@@ -112,8 +112,9 @@ type Window struct {
 	stats             Stats
 
 	// Scratch space.
-	entry  journal.Entry
-	toCopy []otlp.TraceID
+	entry    journal.Entry
+	previous policy.Verdict
+	toCopy   []otlp.TraceID
 }
 
 // pending is the records of a trace that are judged or sent together.
@@ -262,6 +263,9 @@ func (w *Window) pendingFor(id otlp.TraceID, r *Record) (uint32, bool) {
 	n := w.push(hash, fresh, r)
 	if id.IsZero() || fresh.is(late) && w.rules.Final(w.entry.Verdict) {
 		w.closeNow = append(w.closeNow, n)
+	}
+	if fresh.is(late) && !w.entry.Verdict.Sends() {
+		w.cache.Skip(n) // only a rescue can send it, and that reads all its records again
 	}
 	return n, true
 }
