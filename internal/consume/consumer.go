@@ -114,10 +114,13 @@ func Run(ctx context.Context, cfg Config) error {
 	defer c.loops.Wait()
 	defer stop()
 
-	if !loop.Retry(c.reading, c.Logger, "waiting for the Kafka topic", c.listInputs) || !c.awaitUpgrade() {
+	if !loop.Retry(c.reading, c.Logger, "waiting for the Kafka topic", c.listInputs) {
 		return nil
 	}
 	c.Metrics.kafkaAnswered(true)
+	if !c.awaitUpgrade() {
+		return nil
+	}
 	c.updateView()
 	c.everyPoll(c.poll)
 	c.everyPoll(func() { _ = c.listInputs(c.reading) }) // poll reports outages

@@ -2,7 +2,8 @@
 # the chart replaces those matchers with the release's.
 #
 # A replica may count a rare event before its first scrape, which increase() would
-# miss. "X unless X offset 15m" therefore takes the whole value of a new series.
+# miss. "X unless last_over_time(X...)" therefore takes the whole value of a new series.
+# It looks back over an hour, so that a failed scrape does not make a series look new.
 groups:
   - name: tailrace
     rules:
@@ -14,8 +15,9 @@ groups:
           summary: No sampler is being scraped.
           runbook_url: https://github.com/tailrace/tailrace/blob/main/docs/operations.md#tailraceabsent
 
+      # A replica that has no rules does not ask Kafka.
       - alert: TailraceKafkaDown
-        expr: count by (namespace, job) (tailrace_kafka_up{job="tailrace"} == 0)
+        expr: count by (namespace, job) (tailrace_kafka_up{job="tailrace"} == 0 unless tailrace_rules_loaded{job="tailrace"} == 0)
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -134,9 +136,9 @@ groups:
       - alert: TailraceSpansLost
         expr: |
           sum by (namespace, job) (
-            (tailrace_spans_settled_total{job="tailrace",outcome="lost"} unless tailrace_spans_settled_total{job="tailrace",outcome="lost"} offset 15m)
+            (tailrace_spans_settled_total{job="tailrace",outcome="lost"} unless last_over_time(tailrace_spans_settled_total{job="tailrace",outcome="lost"}[1h] offset 15m))
             or increase(tailrace_spans_settled_total{job="tailrace",outcome="lost"}[15m])
-            or (tailrace_exceptions_total{job="tailrace",kind="retention"} unless tailrace_exceptions_total{job="tailrace",kind="retention"} offset 15m)
+            or (tailrace_exceptions_total{job="tailrace",kind="retention"} unless last_over_time(tailrace_exceptions_total{job="tailrace",kind="retention"}[1h] offset 15m))
             or increase(tailrace_exceptions_total{job="tailrace",kind="retention"}[15m])
           ) > 0
         labels: {severity: critical}
@@ -147,7 +149,7 @@ groups:
       - alert: TailraceGuaranteeException
         expr: |
           sum by (namespace, job, kind) (
-            (tailrace_exceptions_total{job="tailrace",kind!="retention"} unless tailrace_exceptions_total{job="tailrace",kind!="retention"} offset 15m)
+            (tailrace_exceptions_total{job="tailrace",kind!="retention"} unless last_over_time(tailrace_exceptions_total{job="tailrace",kind!="retention"}[1h] offset 15m))
             or increase(tailrace_exceptions_total{job="tailrace",kind!="retention"}[15m])
           ) > 0
         labels: {severity: warning}
@@ -158,7 +160,7 @@ groups:
       - alert: TailraceDeadLetters
         expr: |
           sum by (namespace, job, kind) (
-            (tailrace_dead_letters_total{job="tailrace"} unless tailrace_dead_letters_total{job="tailrace"} offset 15m)
+            (tailrace_dead_letters_total{job="tailrace"} unless last_over_time(tailrace_dead_letters_total{job="tailrace"}[1h] offset 15m))
             or increase(tailrace_dead_letters_total{job="tailrace"}[15m])
           ) > 0
         labels: {severity: warning}
@@ -177,7 +179,7 @@ groups:
       - alert: TailraceSpansRejected
         expr: |
           sum by (namespace, job, backend) (
-            (tailrace_export_rejected_spans_total{job="tailrace"} unless tailrace_export_rejected_spans_total{job="tailrace"} offset 15m)
+            (tailrace_export_rejected_spans_total{job="tailrace"} unless last_over_time(tailrace_export_rejected_spans_total{job="tailrace"}[1h] offset 15m))
             or increase(tailrace_export_rejected_spans_total{job="tailrace"}[15m])
           ) > 0
         labels: {severity: warning}
@@ -198,7 +200,7 @@ groups:
       - alert: TailraceGatewayRejectingSpans
         expr: |
           sum by (namespace, job) (
-            (tailrace_gateway_rejected_spans_total{job="tailrace-gateway"} unless tailrace_gateway_rejected_spans_total{job="tailrace-gateway"} offset 15m)
+            (tailrace_gateway_rejected_spans_total{job="tailrace-gateway"} unless last_over_time(tailrace_gateway_rejected_spans_total{job="tailrace-gateway"}[1h] offset 15m))
             or increase(tailrace_gateway_rejected_spans_total{job="tailrace-gateway"}[15m])
           ) > 0
         labels: {severity: warning}

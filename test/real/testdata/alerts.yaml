@@ -38,6 +38,21 @@ tests:
         eval_time: 30m
         exp_samples: []
 
+  - name: a scrape failed long after some old trouble
+    interval: 1m
+    input_series:
+      - {series: 'tailrace_build_info{job="tailrace"}', values: 1x30}
+      - {series: 'tailrace_spans_settled_total{job="tailrace",outcome="lost"}', values: 7x14 stale 7x14}
+      - {series: 'tailrace_exceptions_total{job="tailrace",kind="retention"}', values: 7x14 stale 7x14}
+      - {series: 'tailrace_exceptions_total{job="tailrace",kind="truncation"}', values: 7x14 stale 7x14}
+      - {series: 'tailrace_dead_letters_total{job="tailrace"}', values: 7x14 stale 7x14}
+      - {series: 'tailrace_export_rejected_spans_total{job="tailrace"}', values: 7x14 stale 7x14}
+      - {series: 'tailrace_gateway_rejected_spans_total{job="tailrace-gateway"}', values: 7x14 stale 7x14}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples: []
+
   - name: the last replica goes
     interval: 1m
     input_series:
@@ -74,6 +89,7 @@ tests:
     input_series:
       - {series: 'tailrace_build_info{job="tailrace"}', values: 1x30}
       - {series: 'tailrace_rules_loaded{job="tailrace"}', values: 0x30}
+      - {series: 'tailrace_kafka_up{job="tailrace"}', values: 0x30}
       - {series: 'tailrace_partitions_owned{job="tailrace"}', values: 0x30}
     promql_expr_test:
       - expr: *firing
