@@ -2,7 +2,7 @@ VERSION   ?= $(shell git describe --tags --match 'v[0-9]*' --dirty 2>/dev/null |
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST      ?= dist
 
-.PHONY: build demo test test-real chaos bench lint dist
+.PHONY: build demo test test-race test-real chaos bench lint dist
 
 build:
 	CGO_ENABLED=0 go build -trimpath -o bin/sampler ./cmd/sampler
@@ -13,6 +13,10 @@ demo: build
 # Needs only Go.
 test:
 	go test -parallel 6 ./...
+
+# Needs a C compiler too, and takes several times as long.
+test-race:
+	go test -race -parallel 6 -timeout 30m ./...
 
 # Starts real servers on loopback; .ci/run installs them.
 test-real:

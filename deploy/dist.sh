@@ -10,6 +10,9 @@ trap 'rm -rf "$stage"' EXIT
 mkdir -p "$stage/files" "$stage/release" "$out"
 cp LICENSE "$stage/files"
 
+for values in deploy/helm/ci/*-values.yaml; do
+  helm lint --strict --quiet deploy/helm --values "$values"
+done
 helm package deploy/helm --version "${version#v}" --app-version "$version" --destination "$stage/release" >/dev/null
 for platform; do
   os=${platform%/*} arch=${platform#*/}

@@ -44,6 +44,7 @@ services:
     ports: ["127.0.0.1:8888:8888"]
     mem_limit: 512m
     read_only: true
+    tmpfs: [/tmp] # for the tools
     stop_grace_period: 15s
     depends_on:
       topic: {condition: service_completed_successfully}

@@ -176,7 +176,8 @@ monitoring:
   gatewaySelector: ""
   serviceMonitor:
     enabled: false
-    interval: 15s
+    # The default is 15s, and 5s with config.span_metrics or service_graph: a stopping replica waits 7 s for its last scrape.
+    interval: ""
     labels: {}
   prometheusRule:
     enabled: false

@@ -54,6 +54,8 @@ type manifest struct {
 			Type, Name string
 			Metadata   map[string]string
 		}
+		// A ServiceMonitor.
+		Endpoints []struct{ Interval string }
 		// A PrometheusRule.
 		Groups []struct{ Rules []alertRule }
 	}
@@ -146,20 +148,24 @@ func TestTheManualsValuesRender(t *testing.T) {
 func TestChartRefusesMistakesByName(t *testing.T) {
 	t.Parallel()
 	for setting, want := range map[string]string{
-		"replica=3":                                           "replica",
-		"resources.limits.memory=null":                        "memory",
-		"resources.requests.cpu=null":                         "resources.requests.cpu",
-		"autoscaling.memoryPressure=100":                      "memoryPressure",
-		"autoscaling.minReplicas=0":                           "minReplicas",
-		"autoscaling.partitions=null":                         "autoscaling.partitions",
-		"autoscaling.prometheus.serverAddress=":               "serverAddress",
-		"terminationGracePeriodSeconds=5":                     "terminationGracePeriodSeconds",
-		"config.kafka.auth.sasl.password=hunter2":             "config.kafka.auth.sasl.password holds a secret",
-		"config.lookup.callers=null":                          "config.lookup.callers is required",
-		"config.lookup.callers[0].token=hunter2":              "callers.0.token holds a secret",
-		"config.redis.password=${env:X:-hunter2}":             "config.redis.password holds a secret",
-		"config.redis.url=redis://:hunter2@redis:6379":        "config.redis.url holds a secret",
-		"config.backends[0].headers.X-API-Key=Bearer hunter2": "headers.X-API-Key holds a secret",
+		"replica=3":                                                         "replica",
+		"resources.limits.memory=null":                                      "memory",
+		"resources.requests.cpu=null":                                       "resources.requests.cpu",
+		"autoscaling.memoryPressure=100":                                    "memoryPressure",
+		"autoscaling.minReplicas=0":                                         "minReplicas",
+		"autoscaling.partitions=null":                                       "autoscaling.partitions",
+		"autoscaling.prometheus.serverAddress=":                             "serverAddress",
+		"terminationGracePeriodSeconds=5":                                   "terminationGracePeriodSeconds",
+		"config.kafka.auth.sasl.password=hunter2":                           "config.kafka.auth.sasl.password holds a secret",
+		"config.lookup.callers=null":                                        "config.lookup.callers is required",
+		"config.lookup.callers[0].token=hunter2":                            "callers.0.token holds a secret",
+		"config.redis.password=${env:X:-hunter2}":                           "config.redis.password holds a secret",
+		"config.redis.url=redis://:hunter2@redis:6379":                      "config.redis.url holds a secret",
+		"config.backends[0].headers.X-API-Key=Bearer hunter2":               "headers.X-API-Key holds a secret",
+		"config.backends[0].endpoint=https://hunter2@apm":                   "endpoint holds a secret",
+		"config.backends[0].traces_endpoint=https://apm/v1?api_key=hunter2": "traces_endpoint holds a secret",
+		"config.kafka.auth.sasl.oauthbearer.endpoint_params.password=hunter2":     "endpoint_params.password holds a secret",
+		"autoscaling.trigger=kafka,config.kafka.group_id=${env:GROUP}":      "KEDA cannot expand",
 
 		"config.kafak.brokers={kafka:9092}":             "kafak",
 		"config.kafka.auth.sasl.pasword=hunter2":        "pasword",
@@ -224,6 +230,19 @@ func TestPodsRollForConfigButNotForRules(t *testing.T) {
 	}
 	if checksum("tenantRules.web=policies: []") != checksum("tenantRules.bank=policies: []") {
 		t.Error("a change of the tenants' rules restarts the pods")
+	}
+}
+
+func TestAStoppingReplicaIsScrapedOnceMoreIfItCountsSpans(t *testing.T) {
+	for setting, want := range map[string]string{
+		"config.span_metrics.enabled=false":                                      "15s",
+		"config.span_metrics.enabled=true":                                       "5s",
+		"config.service_graph.enabled=true":                                      "5s",
+		"config.span_metrics.enabled=true,monitoring.serviceMonitor.interval=1m": "1m",
+	} {
+		if got := render(t, "full", setting)["ServiceMonitor/tailrace"].Spec.Endpoints[0].Interval; got != want {
+			t.Errorf("with %s, the interval is %s, want %s", setting, got, want)
+		}
 	}
 }
 

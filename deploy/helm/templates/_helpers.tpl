@@ -123,8 +123,8 @@ otlp-{{ $protocol }}: {{ include "tailrace.port" $listener.endpoint }}
   {{- end -}}
 {{- else if .value -}}
   {{- $written := regexReplaceAll `\$\{(env:)?\w+(:-)?\}` (toString .value) "" -}}
-  {{- $secretKey := regexMatch `(?i)\.(password|client_secret|bearer_token|token)$|\.headers\..*(auth|key|token|secret|password|cookie|honeycomb-team)` .path -}}
-  {{- $secretURL := regexMatch `://[^/@]*:[^/@]+@` $written -}}
+  {{- $secretKey := regexMatch `(?i)\.(password|client_secret|bearer_token|token)$|\.(headers|endpoint_params)\..*(auth|key|token|secret|password|cookie|honeycomb-team)` .path -}}
+  {{- $secretURL := regexMatch `(?i)://[^/@]*:[^/@]+@|https?://[^/@:]+@|://.*[?&][^=&]*(auth|key|token|secret|password)[^=&]*=[^&]` $written -}}
   {{- if or $secretURL (and $secretKey (not (regexMatch `^(\w+ )?$` $written))) -}}
     {{- fail (printf "%s holds a secret: write ${env:NAME} there and add NAME to env with a secretKeyRef, or use a file from secrets" .path) -}}
   {{- end -}}

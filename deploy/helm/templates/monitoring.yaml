@@ -11,7 +11,8 @@ spec:
       {{- include "tailrace.releaseLabels" . | nindent 6 }}
   endpoints:
     - port: http
-      interval: {{ $monitoring.serviceMonitor.interval }}
+      {{- $countsSpans := or (dig "span_metrics" "enabled" false $.Values.config) (dig "service_graph" "enabled" false $.Values.config) }}
+      interval: {{ $monitoring.serviceMonitor.interval | default (empty $countsSpans | ternary "15s" "5s") }}
 {{- end }}
 
 {{- if $monitoring.prometheusRule.enabled }}

@@ -84,11 +84,15 @@ spec:
     - type: kafka
       metadata:
         {{- /* Committed lag holds the window, and a few seconds to export and commit. */}}
-        {{- merge . $trigger.metadata (dict
+        {{- $metadata := merge . $trigger.metadata (dict
               "bootstrapServers" (join "," $kafka.brokers)
               "lagThreshold" (mul $trigger.recordsPerSecondPerReplica (add $trigger.decisionWaitSeconds 5) | toString)
               "offsetResetPolicy" ($kafka.initial_offset | default "earliest")
-            ) | toYaml | nindent 8 }}
+            ) | toYaml }}
+        {{- if contains "${" $metadata }}
+        {{- fail "KEDA cannot expand ${...}: write out config.kafka.group_id and topics, and the brokers there or in autoscaling.kafka.metadata.bootstrapServers" }}
+        {{- end }}
+        {{- $metadata | nindent 8 }}
       {{- with $trigger.authenticationRef }}
       authenticationRef: {{ toJson . }}
       {{- end }}
