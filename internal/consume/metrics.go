@@ -162,18 +162,31 @@ func (m *Metrics) committed(ok bool) {
 	}
 }
 
-// expect gives each policy its series before its first verdict, and removes those of policies that are gone.
+// expect gives each policy its series before its first verdict, and removes those of policies and budgets that are gone.
 func (m *Metrics) expect(previous, rules *policy.Rules) {
-	current := map[policy.Verdict]bool{}
+	credits := map[policy.Verdict]bool{}
 	for _, credit := range rules.Credits() {
-		current[credit] = true
+		credits[credit] = true
 		m.verdicts.WithLabelValues(credit.Outcome.String(), credit.Policy)
 	}
-	if previous != nil {
-		for _, credit := range previous.Credits() {
-			if !current[credit] {
-				m.verdicts.DeleteLabelValues(credit.Outcome.String(), credit.Policy)
-			}
+	if previous == nil {
+		return
+	}
+	for _, credit := range previous.Credits() {
+		if !credits[credit] {
+			m.verdicts.DeleteLabelValues(credit.Outcome.String(), credit.Policy)
+		}
+	}
+	budgets, budgeted := map[policy.Part]bool{}, map[string]bool{}
+	for _, budget := range rules.Budgets() {
+		budgets[budget], budgeted[budget.Policy] = true, true
+	}
+	for _, budget := range previous.Budgets() {
+		if !budgets[budget] {
+			m.refusals.DeleteLabelValues(budget.Policy, budget.SubPolicy)
+		}
+		if !budgeted[budget.Policy] {
+			m.verdicts.DeleteLabelValues(policy.Refused, budget.Policy)
 		}
 	}
 }
