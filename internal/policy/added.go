@@ -86,6 +86,16 @@ func (r *Rules) Main() *Rules {
 	return r.added.main
 }
 
+// Tenant returns the rules of a tenant, or nil if it has none. The empty name stands for the main rules.
+func (r *Rules) Tenant(name string) *Rules {
+	for document := range r.documents() {
+		if document.tenant == name {
+			return document
+		}
+	}
+	return nil
+}
+
 // Vetoes returns main rules that keep nothing themselves, but still drop what these do.
 func (r *Rules) Vetoes() *Rules {
 	vetoes := *r.Main()

@@ -111,8 +111,9 @@ func (j *Judge) pollAdded(t *trace, main election) election {
 		if e.Outcome == Kept && a.ceiling != nil {
 			e.Verdict = a.ceiling.apply(view, e.Verdict, e.picked)
 		}
-		// What the main rules keep anyway adds nothing to the bill.
-		if e.Outcome == Kept && a.allowance != nil && (main.Outcome != Kept || e.Threshold < main.Threshold) {
+		// What the main rules keep anyway adds nothing to the bill. But a better chance in tracestate
+		// is true only if the ceiling would have let the trace pass by itself.
+		if e.Outcome == Kept && a.allowance != nil && (main.Outcome != Kept || j.rules.useTracestate && e.Threshold < main.Threshold) {
 			view.Summary = j.withWholeCosts(section, a, t.Summary)
 			e.Verdict = a.allowance.apply(view, e.Verdict, e.picked)
 		}

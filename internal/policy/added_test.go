@@ -227,6 +227,13 @@ func TestTheMainRulesCapEachTenantAndAll(t *testing.T) {
 	}
 }
 
+func TestATenantsCeilingIsNotSpentOnWhatTheMainRulesKeep(t *testing.T) {
+	rules := teams{"a": only(everything)}.beside(t, only(of("probabilistic", "sampling_percentage: 50"))+"tenant_ceilings: [{max_spans_per_second: 20}]")
+	if got, _ := keptPerSecond(t, rules, team("a", span{})); math.Abs(got-(50+20)) > 3 {
+		t.Errorf("of 100 traces a second, half and 20 more should be kept, and %.1f are", got)
+	}
+}
+
 func override(id string, rate int64, where ...string) api.Override {
 	return api.Override{ID: id, Where: where, MaxSpansPerSecond: rate, Expires: time.Time{}.Add(time.Hour)}
 }
@@ -289,7 +296,8 @@ func TestLimitsOnATenantsRules(t *testing.T) {
 		groupings = append(groupings, fmt.Sprintf("{name: p%d, type: rare, rare: {keys: [k%[1]d]}}", i))
 	}
 	for document, want := range map[string]string{
-		only(budgets...):                      "at most 64 budgets",
+		only(budgets...): "at most 64 budgets",
+		only(of("ottl_condition", "span: ["+strings.Repeat(`'name == "a"',`, 65)+"]")): "at most 64 OTTL conditions",
 		only(groupings[:30]...):               "256 bytes",
 		nothing + strings.Repeat("#", 64<<10): "for a tenant's rules",
 	} {

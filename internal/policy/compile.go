@@ -13,15 +13,16 @@ type compiler struct {
 	limits Limits
 	faults yamldoc.Faults
 
-	prefix       string // of the names of policies and ceilings
-	scope        string // of the identities of states, if no prefix sets them apart from the main rules'
-	name         string // of the top-level policy being compiled
-	path         string // of the policy being compiled, from its top-level name
-	part         Part   // the policy being compiled, as users know it
-	selective    bool   // the top-level policy being compiled looks at what is in a trace
-	programs     int    // instructions in all regular expressions
-	patternBytes int    // memory of all regular expressions
-	ottlBytes    int    // text of all OTTL conditions
+	prefix         string // of the names of policies and ceilings
+	scope          string // of the identities of states, if no prefix sets them apart from the main rules'
+	name           string // of the top-level policy being compiled
+	path           string // of the policy being compiled, from its top-level name
+	part           Part   // the policy being compiled, as users know it
+	selective      bool   // the top-level policy being compiled looks at what is in a trace
+	programs       int    // instructions in all regular expressions
+	patternBytes   int    // memory of all regular expressions
+	ottlConditions int
+	ottlBytes      int // text of all OTTL conditions
 }
 
 func compile(source *api.Rules, limits Limits) (*Rules, error) {

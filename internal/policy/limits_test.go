@@ -43,10 +43,10 @@ func TestLargeRulesAreRefusedBeforeTheyTakeTheMemory(t *testing.T) {
 		"JSON":             {`{"x-": [` + strings.Repeat("1,", 500_000) + "1]}", "limit of 33333 values"},
 		"a block list":     {strings.Repeat("-\n", 500_000), "limit of 33333 values"},
 		"aliases":          {"x-a: &a [" + strings.Repeat("a,", 1000) + "]\nx-b: [" + strings.Repeat("*a,", 1000) + "]", "limit of 33333 values"},
-		"many patterns":    {patterns(numbered(5000, "'^/a/%d/[a-z]+$',")), "limit of 4 MiB once compiled"},
-		"a repeated class": {patterns(numbered(100, `'^%d\pL{200}$',`)), "limit of 4 MiB once compiled"},
-		"a long pattern":   {patterns("'" + strings.Repeat(`\pL`, 20_000) + "'"), "limit of 4 MiB once compiled"},
-		"patterns in OTTL": {conditions(numbered(100, `'IsMatch(name, "^%d\\pL{200}$")',`)), "limit of 4 MiB once compiled"},
+		"many patterns":    {patterns(numbered(5000, "'^/a/%d/[a-z]+$',")), "limit of 4.3 MiB once compiled"},
+		"a repeated class": {patterns(numbered(100, `'^%d\pL{200}$',`)), "limit of 4.3 MiB once compiled"},
+		"a long pattern":   {patterns("'" + strings.Repeat(`\pL`, 20_000) + "'"), "limit of 4.3 MiB once compiled"},
+		"patterns in OTTL": {conditions(numbered(100, `'IsMatch(name, "^%d\\pL{200}$")',`)), "limit of 4.3 MiB once compiled"},
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)

@@ -43,6 +43,7 @@ func (c *compiler) ottlCondition(b *api.OTTLCondition) node {
 
 func (c *compiler) conditions(in condition.Context, texts []string) []condition.Condition {
 	var conditions []condition.Condition
+	c.ottlConditions += len(texts)
 	for i, text := range texts {
 		if c.ottlBytes > maxOTTLBytes {
 			break

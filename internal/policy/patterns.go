@@ -69,8 +69,8 @@ func (c *compiler) reserve(part *string, bytes int) bool {
 		return false // and the fault is recorded
 	}
 	if c.patternBytes += bytes; c.patternBytes > c.limits.patternBytes {
-		c.faults.Failf(part, "the patterns together pass the limit of %d MiB once compiled%s; match long lists exactly, and repeat classes such as \\pL less",
-			c.limits.patternBytes>>20, c.limits.Reason)
+		c.faults.Failf(part, "the patterns together pass the limit of %.2g MiB once compiled%s; match long lists exactly, and repeat classes such as \\pL less",
+			float64(c.limits.patternBytes)/(1<<20), c.limits.Reason)
 		return false
 	}
 	return true

@@ -9,9 +9,10 @@ import (
 
 // A tenant's rules share each judge's memory and snapshot with many others, so they are small.
 const (
-	maxTenantWords  = 32
-	maxTenantStates = 64
-	tenantGroups    = 1 << 14 // in place of fleetGroups
+	maxTenantWords      = 32
+	maxTenantStates     = 64
+	maxTenantConditions = 64      // each is tried on every span of the tenant, in time that all tenants share
+	tenantGroups        = 1 << 14 // in place of fleetGroups
 )
 
 // TenantLimits bound a tenant's document, whatever the memory.
@@ -41,6 +42,9 @@ func CompileTenant(tenant string, document *yamldoc.Node, main *Rules) (*Rules, 
 	c.document(source)
 	if len(c.states) > maxTenantStates || c.layout.width > maxTenantWords {
 		return nil, fmt.Errorf("a tenant's rules may have at most %d budgets, and their grouping keys and tests must fit in %d bytes for each trace", maxTenantStates, 8*maxTenantWords)
+	}
+	if c.ottlConditions > maxTenantConditions {
+		return nil, fmt.Errorf("a tenant's rules may have at most %d OTTL conditions, and these have %d; string_attribute matches a long list of values quickly", maxTenantConditions, c.ottlConditions)
 	}
 	c.prefix = tenant + "/tenant_ceilings."
 	c.allowance = c.newCeiling(allowed.MaxSpansPerSecond, allowed.MaxBytesPerSecond)
