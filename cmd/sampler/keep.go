@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"slices"
 	"time"
 
@@ -64,25 +63,16 @@ func keepCommand() *cobra.Command {
 		if len(conditions) > 0 {
 			return k.add(store, conditions)
 		}
-		overrides, err := k.inForce(cfg, log)
+		overrides, err := rulesource.Overrides(cmd.Context(), cfg, log)
 		switch {
 		case err != nil:
 			return err
 		case *list:
-			return k.print(rulesource.OverrideList{Overrides: overrides})
+			return k.print(rulesource.OverrideList{Overrides: append([]api.Override{}, overrides...)})
 		}
 		return k.cancel(store, overrides, *cancel)
 	}
 	return cmd
-}
-
-// inForce reads the group's record too, since replicas go on applying the overrides that Redis has lost.
-func (k *keeper) inForce(cfg api.Config, log *slog.Logger) ([]api.Override, error) {
-	_, status, err := rulesource.Current(k.cmd.Context(), cfg, log)
-	if err == nil && status.Problem != "" {
-		k.cmd.PrintErrln("Warning:", status.Problem)
-	}
-	return append([]api.Override{}, status.Overrides...), err
 }
 
 func (k *keeper) cancel(store *rulesource.Store, inForce []api.Override, ids []string) error {
@@ -124,7 +114,7 @@ func (k *keeper) add(store *rulesource.Store, conditions []string) error {
 // recall sends what the override would have kept, had it been there. The main rules' drop policies and its own cap still apply.
 func (k *keeper) recall(override api.Override) (*recall.Report, error) {
 	// Recall leaves a trace with no committed verdict to the replicas. So wait for the commit of those that they have just dropped.
-	const commits = time.Second
+	const commits = 3 * time.Second // they commit at least once a second, and a commit may be under way
 	ctx := k.cmd.Context()
 	loop.Sleep(ctx, commits)
 	s, err := k.connect(k.cmd)

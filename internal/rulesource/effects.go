@@ -1,6 +1,7 @@
 package rulesource
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
@@ -24,8 +25,9 @@ type Baseline struct {
 func (s *Store) Baseline(ctx context.Context) Baseline {
 	b := Baseline{isMain: s.tenant == ""}
 	b.snapshot, _ = s.read(ctx, s.client)
-	if s.rulesFile != "" {
-		b.file, _ = yamldoc.ReadFile(s.rulesFile)
+	tenantFiles, _ := tenantFilesIn(s.tenantDir)
+	if file := cmp.Or(s.rulesFile, tenantFiles[s.tenant]); file != "" {
+		b.file, _ = yamldoc.ReadFile(file)
 	}
 	return b
 }

@@ -29,7 +29,7 @@ type follower struct {
 	applied     document
 	shown       string             // applied, less whatever surrounds the rules
 	refused     map[string]refusal // the last from each origin, so that it is not compiled again at every poll
-	fileContent *string            // the file at the last poll; nil if it has not been read
+	fileContent *document          // the file at the last poll, and zero if there was none; nil if it has not been looked at
 	learnt      snapshot           // what known was made from
 }
 
@@ -111,6 +111,9 @@ func (f *follower) follow(a answer, recall func() error) (err error) {
 func (f *follower) fallBack(recall func() error) error {
 	err := recall()
 	if f.known.record == nil {
+		if err == nil && f.tenant != "" { // waiting for Redis would leave the tenant with no rules at all
+			return f.followFile()
+		}
 		return err
 	}
 	switch rules := f.known.live(); {
@@ -124,26 +127,29 @@ func (f *follower) fallBack(recall func() error) error {
 
 // followFile leaves a tenant that has no file without rules.
 func (f *follower) followFile() error {
-	if f.file == "" {
-		if f.rules != nil {
-			f.log.Info("rules removed", "version", f.state.Version)
+	var content document
+	if f.file != "" {
+		text, err := yamldoc.ReadFile(f.file)
+		if err != nil {
+			return err
 		}
-		f.rules, f.applied, f.shown, f.fileContent, f.state = nil, document{}, "", nil, api.RulesStatus{LastRefusal: f.state.LastRefusal}
-		return nil
-	}
-	text, err := yamldoc.ReadFile(f.file)
-	if err != nil {
-		return err
-	}
-	if most := roleOf(f.tenant, 0).limits.Bytes; len(text) > most {
-		text = strings.Clone(text[:most+1]) // hold only enough of a huge file to refuse it
+		if most := roleOf(f.tenant, 0).limits.Bytes; len(text) > most {
+			text = strings.Clone(text[:most+1]) // hold only enough of a huge file to refuse it
+		}
+		content = document{origin: api.OriginFile, text: text}
 	}
 	before := f.fileContent
-	f.fileContent = &text
-	if before != nil && *before != text {
-		return nil // half a file can be valid too, so it must look the same twice
+	f.fileContent = &content
+	switch {
+	case before != nil && *before != content:
+		return nil // a file that is being replaced can be absent, or half written and yet valid, so it must look the same twice
+	case f.file != "":
+		return f.apply(content)
+	case f.rules != nil:
+		f.log.Info("rules removed", "version", f.state.Version)
 	}
-	return f.apply(document{origin: api.OriginFile, text: text})
+	f.rules, f.applied, f.shown, f.state = nil, document{}, "", api.RulesStatus{LastRefusal: f.state.LastRefusal}
+	return nil
 }
 
 func (f *follower) role() role {

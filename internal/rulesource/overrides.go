@@ -5,12 +5,15 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/tailrace/tailrace/api"
@@ -60,10 +63,7 @@ func inForce(stored []storedOverride, now time.Time) (overrides []api.Override) 
 
 // pollOverrides merges what Redis and the record hold into what the replica knows.
 func (s *Source) pollOverrides(ctx context.Context, unreachable error) {
-	var recorded, stored []storedOverride
-	if found := s.recalled.Load(); found != nil && (*found)[overridesRecord].record != nil {
-		recorded = (*found)[overridesRecord].Overrides
-	}
+	var stored []storedOverride
 	if s.store != nil && unreachable == nil {
 		ctx, cancel := context.WithTimeout(ctx, redisTimeout)
 		defer cancel()
@@ -73,9 +73,35 @@ func (s *Source) pollOverrides(ctx context.Context, unreachable error) {
 			s.log.Warn("cannot read the overrides, so the last ones stay until they end", "error", err)
 		}
 	}
-	if all := merge(time.Now(), s.overrides, recorded, stored); !sameOverrides(all, s.overrides) {
+	if all := merge(time.Now(), s.overrides, s.recordedOverrides(), stored); !sameOverrides(all, s.overrides) {
 		s.overrides, s.knownOverrides = all, &known{record: &record{Format: storedFormat, Overrides: all}}
 	}
+}
+
+func (s *Source) recordedOverrides() []storedOverride {
+	if r := s.recordOf(overridesRecord); r != nil {
+		return r.Overrides
+	}
+	return nil
+}
+
+// Overrides reads those in force, and needs no valid rules. It asks both Redis and the group's record, since
+// replicas go on applying the overrides that Redis has lost. If one of them fails, it logs that the list may be short.
+func Overrides(ctx context.Context, cfg api.Config, log *slog.Logger) ([]api.Override, error) {
+	s, err := NewSource(cfg, Options{UseKafka: true}, log, prometheus.NewRegistry())
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	stored, _, errRedis := s.store.overrides(ctx)
+	_, errKafka := s.readRecords(ctx, startTimeout)
+	if errRedis != nil && errKafka != nil {
+		return nil, errors.Join(errRedis, errKafka)
+	}
+	if err := cmp.Or(errRedis, errKafka); err != nil {
+		log.Warn("some overrides may be missing", "error", err)
+	}
+	return inForce(merge(time.Now(), s.recordedOverrides(), stored), time.Now()), nil
 }
 
 func (s *Source) logOverrides(before, after []api.Override) {

@@ -95,6 +95,14 @@ func (s *Source) readRecords(ctx context.Context, timeout time.Duration) (record
 	return found, err
 }
 
+// recordOf returns one of the records as they were last read, or nil.
+func (s *Source) recordOf(name string) *record {
+	if found := s.recalled.Load(); found != nil {
+		return (*found)[name].record
+	}
+	return nil
+}
+
 // recallTenant is recall for a tenant. It uses what was last read, so that no tenant makes a poll wait for Kafka.
 func (s *Source) recallTenant(f *follower) error {
 	if s.recorder == nil || f.known.record != nil {

@@ -48,8 +48,9 @@ type Source struct {
 
 	// Only Run's goroutine uses the rest.
 	tenants        map[string]*follower
-	cursor         uint64 // of the search for tenants' keys
-	searched       bool   // that search has begun
+	tenantFiles    map[string]string // paths, by tenant
+	cursor         uint64            // of the search for tenants' keys
+	searched       bool              // that search has begun
 	overrides      []storedOverride
 	knownOverrides *known
 	combined       combination // what current was made from
@@ -209,8 +210,15 @@ func readOnce(ctx context.Context, cfg api.Config, log *slog.Logger) (*Source, e
 
 func (s *Source) poll(ctx context.Context) {
 	before, refusal := s.rules, s.state.LastRefusal
-	answer := s.askRedis(ctx)
-	problem := s.update(answer, func() error { return s.recall(ctx) })
+	answer, unlisted := s.askRedis(ctx), s.listTenantFiles()
+	var problem error
+	if unlisted == nil || s.rules != nil { // starting without the tenants' files would drop what only they keep
+		problem = s.update(answer, func() error { return s.recall(ctx) })
+	}
+	if unlisted != nil {
+		problem = errors.Join(problem, unlisted)
+		s.state.Problem = problem.Error()
+	}
 	if errors.Is(ctx.Err(), context.Canceled) {
 		return
 	}

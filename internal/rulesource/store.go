@@ -35,7 +35,8 @@ type Store struct {
 	replicasKey, overridesKey, tenantsKey, tenantPrefix string
 	tenant                                              string // empty for the main rules
 	rulesFile                                           string // of the main rules, if there is one
-	memoryMiB                                           int    // zero if the config sets no limit
+	tenantDir                                           string
+	memoryMiB                                           int // zero if the config sets no limit
 }
 
 // OpenStore returns the store of the main rules. It connects when first used.
@@ -52,7 +53,7 @@ func OpenStore(cfg api.Config, log *slog.Logger) (*Store, error) {
 		tagged = "{" + tagged + "}"
 	}
 	return &Store{
-		client: client, key: cfg.Redis.Key, rulesFile: cfg.RulesFile, memoryMiB: configuredMemory(cfg),
+		client: client, key: cfg.Redis.Key, rulesFile: cfg.RulesFile, tenantDir: cfg.TenantRulesDir, memoryMiB: configuredMemory(cfg),
 		temporaryKey: tagged + ":temporary", historyKey: tagged + ":history", replicasKey: tagged + ":replicas", useFileKey: tagged + ":use-file",
 		overridesKey: tagged + ":overrides", tenantsKey: tagged + ":tenants", tenantPrefix: tagged + ":tenant:",
 	}, nil

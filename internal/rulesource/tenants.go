@@ -45,14 +45,21 @@ func (s *Source) tenantsInOrder() []*follower {
 // pollTenants follows the rules of each tenant that the record, the directory or Redis knows of.
 func (s *Source) pollTenants(ctx context.Context, unreachable error) {
 	s.findTenants(ctx, unreachable == nil)
-	followers, room := s.tenantsInOrder(), maxTenants(s.memoryMiB)
-	for _, f := range followers {
+	// The tenants that the group has a record of come first, so that a replica that starts gives its places to the same ones.
+	var recorded, others []*follower
+	room := maxTenants(s.memoryMiB)
+	for _, f := range s.tenantsInOrder() {
+		if s.recordOf(tenantRecord+f.tenant) != nil {
+			recorded = append(recorded, f)
+		} else {
+			others = append(others, f)
+		}
 		if f.rules != nil {
 			room--
 		}
 	}
 	const perRoundTrip = 32 // bounds the documents that are in memory at once
-	for some := range slices.Chunk(followers, perRoundTrip) {
+	for some := range slices.Chunk(slices.Concat(recorded, others), perRoundTrip) {
 		for i, a := range s.askRedisFor(ctx, some, &unreachable) {
 			f := some[i]
 			had := f.rules != nil
@@ -78,7 +85,8 @@ func (s *Source) updateTenant(f *follower, a answer, outage bool) {
 	if problem != nil && f.state.Problem != before && !outage {
 		f.log.Warn("keeping the tenant's last good rules, if it has any", "version", f.state.Version, "reason", problem)
 	}
-	nothingToRecord := f.known.record == nil || f.known.Lasting == nil && f.known.UseFile == ""
+	// A record in Kafka may hold a temporary change that has been rolled back, so even having no rules must replace it.
+	nothingToRecord := s.recordOf(tenantRecord+f.tenant) == nil && (f.known.record == nil || f.known.Lasting == nil && f.known.UseFile == "")
 	if f.rules == nil && problem == nil {
 		s.metrics.tenantStale.DeleteLabelValues(f.tenant)
 		if f.file == "" && nothingToRecord {
@@ -132,11 +140,7 @@ func (s *Source) findTenants(ctx context.Context, askRedis bool) {
 			}
 		}
 	}
-	files, err := tenantFiles(s.tenantDir)
-	if err != nil {
-		s.log.Warn("cannot list the tenants' rules files, so the last ones stay", "error", err)
-	}
-	names = slices.AppendSeq(names, maps.Keys(files))
+	names = slices.AppendSeq(names, maps.Keys(s.tenantFiles))
 	if s.store != nil && askRedis {
 		names = append(names, s.searchRedis(ctx)...)
 	}
@@ -148,14 +152,22 @@ func (s *Source) findTenants(ctx context.Context, askRedis bool) {
 		}
 	}
 	for name, f := range s.tenants {
-		if err == nil {
-			f.file = files[name]
-		}
+		f.file = s.tenantFiles[name]
 	}
 }
 
-// tenantFiles returns the path of each tenant's file. It passes over hidden entries, which Kubernetes and editors make.
-func tenantFiles(dir string) (map[string]string, error) {
+// listTenantFiles keeps the last list after an error.
+func (s *Source) listTenantFiles() error {
+	files, err := tenantFilesIn(s.tenantDir)
+	if err != nil {
+		return fmt.Errorf("tenant_rules_dir: %w", err)
+	}
+	s.tenantFiles = files
+	return nil
+}
+
+// tenantFilesIn returns the path of each tenant's file. It passes over hidden entries, which Kubernetes and editors make.
+func tenantFilesIn(dir string) (map[string]string, error) {
 	if dir == "" {
 		return nil, nil
 	}
@@ -163,7 +175,7 @@ func tenantFiles(dir string) (map[string]string, error) {
 	files := map[string]string{}
 	for _, entry := range entries {
 		name, extension := entry.Name(), filepath.Ext(entry.Name())
-		if !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, extension) {
+		if !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(extension)) {
 			files[strings.TrimSuffix(name, extension)] = filepath.Join(dir, name)
 		}
 	}

@@ -101,7 +101,11 @@ func TestTenantsFollowTheirFiles(t *testing.T) {
 	write(".a.yaml", "hidden")
 	b := write("b.yml", "1")
 	w.restart()
-	w.pushFor("b", "pushed", Edit{})
+	before := w.source.store.Tenant("b").Baseline(t.Context())
+	change, err := w.store.Tenant("b").Push(t.Context(), named("pushed"), halfHour)
+	if testbed.Check(t, err); !strings.Contains(fmt.Sprint(before.Effects(change)), "takes away or changes: 1.") {
+		t.Errorf("over a file, the effects are %q", before.Effects(change))
+	}
 	w.expectAll("main a/${env:SECRET} b/pushed")
 	w.remove("b")
 	w.expectAll("main a/${env:SECRET} b/1")
@@ -115,12 +119,79 @@ func TestTenantsFollowTheirFiles(t *testing.T) {
 			t.Errorf("in place of %q: %v", tenant, rules.Names())
 		}
 	}
+
+	// An editor replaces the file, and is seen both without it and with half of it.
 	testbed.Check(t, os.Remove(b))
+	w.expectAll("main a/${env:SECRET} b/1")
+	write("b.yml", "half")
+	w.expectAll("main a/${env:SECRET} b/1")
+	testbed.Check(t, os.Remove(b))
+	w.expectAll("main a/${env:SECRET} b/1")
 	w.expectAll("main a/${env:SECRET}")
 }
 
-func TestTheNumberOfTenantsFollowsFromMemory(t *testing.T) {
+func TestNoRulesApplyUntilTheTenantsFilesAreFound(t *testing.T) {
+	w := newWorld(t, named("main"))
+	w.cfg.TenantRulesDir = filepath.Join(t.TempDir(), "teams")
+	w.restart()
+	w.expect("", "tenant_rules_dir")
+	testbed.Check(t, os.Mkdir(w.cfg.TenantRulesDir, 0o700))
+	testbed.Check(t, os.WriteFile(filepath.Join(w.cfg.TenantRulesDir, "a.YAML"), []byte(named("1")), 0o600))
+	w.expectAll("main a/1")
+	testbed.Check(t, os.RemoveAll(w.cfg.TenantRulesDir))
+	w.expect("main", "tenant_rules_dir")
+	w.expectAll("main a/1", "a")
+}
+
+func TestATenantsNewFileAppliesWhileRedisIsDown(t *testing.T) {
 	w := newWorld(t, "")
+	w.cfg.TenantRulesDir = t.TempDir()
+	w.withKafka("").adopt("main")
+	w.redis.Close()
+	testbed.Check(t, os.WriteFile(filepath.Join(w.cfg.TenantRulesDir, "a.yaml"), []byte(named("1")), 0o600))
+	w.expectAll("main a/1", "a")
+}
+
+func TestATenantsChangeThatWasRolledBackDoesNotReturn(t *testing.T) {
+	w := newWorld(t, "").withKafka("")
+	w.set(named("main"))
+	w.pushFor("a", "all", halfHour)
+	w.expectAll("main a/all")
+	w.record()
+	_, err := w.store.Tenant("a").Rollback(t.Context(), "", Edit{})
+	testbed.Check(t, err)
+	for range 2 { // the first look at Kafka finds the record, and the second replaces it
+		w.expectAll("main")
+		w.record()
+	}
+	w.redis.Close()
+	w.restart()
+	w.expectAll("main")
+}
+
+func TestRecordsAreFoundWhileAReplicaRefreshesThemAfterALongStop(t *testing.T) {
+	w := newWorld(t, "").withKafka("")
+	topic, err := w.topics().ensureTopic(t.Context())
+	testbed.Check(t, err)
+	packed, err := (&record{Format: storedFormat, Lasting: &recordedRules{Version: "v", Document: named("1")}}).marshal()
+	testbed.Check(t, err)
+	w.produce(topic, string(w.topics().key(tenantRecord+"a", 0)), packed, time.Now().Add(-24*time.Hour))
+	w.produce(topic, string(w.topics().key(mainRecord, 0)), packed, time.Now())
+	w.redis.Close()
+	w.expectAll("1 a/1", "a")
+}
+
+func TestOverridesAreListedWithoutValidRules(t *testing.T) {
+	w := newWorld(t, "").withKafka("")
+	o := w.keep("a=1")
+	listed, err := Overrides(t.Context(), w.cfg, quiet)
+	if testbed.Check(t, err); len(listed) != 1 || listed[0].ID != o.ID {
+		t.Errorf("listed %+v, want %+v", listed, o)
+	}
+}
+
+func TestTheNumberOfTenantsFollowsFromMemory(t *testing.T) {
+	w := newWorld(t, "").withKafka("")
 	w.source.memoryMiB = 128
 	w.set(named("main"))
 	names := []string{"main"}
@@ -130,7 +201,11 @@ func TestTheNumberOfTenantsFollowsFromMemory(t *testing.T) {
 	}
 	want := strings.Join(names, " ")
 	w.expectAll(want)
+	w.record()
 	w.setFor("a", named("1"))
+	w.expectAll(want, "a")
+	w.restart()
+	w.source.memoryMiB = 128
 	w.expectAll(want, "a")
 }
 

@@ -119,7 +119,8 @@ func (r *topics) parseKey(key string) (name string, part uint64, ours bool) {
 	return name, part, ours && err == nil && part < maxParts
 }
 
-// readTail visits the records of a topic's first partition, from searchBack before its last one.
+// readTail visits the latest records of a topic's first partition. It goes back twice by searchBack, since
+// after a long stop the first step may reach only the few records that a replica has refreshed so far.
 func (r *topics) readTail(ctx context.Context, topic string, visit func(*kafka.Record)) error {
 	if exists, err := r.log.Exists(ctx, topic); !exists {
 		return err
@@ -134,22 +135,30 @@ func (r *topics) readTail(ctx context.Context, topic string, visit func(*kafka.R
 	if err != nil || ends[p] <= starts[p] {
 		return err
 	}
-	var last eventtime.Instant
-	err = r.log.ReadTo(ctx, &kafka.Cursor{Partition: p, Offset: ends[p] - 1}, ends[p], func(k *kafka.Record) bool {
+	from := ends[p]
+	for steps := 0; steps < 2 && from > starts[p]; steps++ {
+		if from, err = r.stepBack(ctx, p, from); err != nil {
+			return err
+		}
+	}
+	return r.log.ReadTo(ctx, &kafka.Cursor{Partition: p, Offset: max(from, starts[p])}, ends[p], func(k *kafka.Record) bool {
+		visit(k)
+		return true
+	})
+}
+
+// stepBack returns the first offset within searchBack of the record before an offset.
+func (r *topics) stepBack(ctx context.Context, p kafka.Partition, offset int64) (int64, error) {
+	var last eventtime.Instant // zero if compaction has taken that record, which leads to the start
+	err := r.log.ReadTo(ctx, &kafka.Cursor{Partition: p, Offset: offset - 1}, offset, func(k *kafka.Record) bool {
 		last = k.Timestamp
 		return true
 	})
 	if err != nil {
-		return err
+		return 0, err
 	}
-	recent, err := r.log.Since(ctx, only, time.Unix(0, int64(last.Add(-searchBack))))
-	if err != nil {
-		return err
-	}
-	return r.log.ReadTo(ctx, &kafka.Cursor{Partition: p, Offset: max(recent[p], starts[p])}, ends[p], func(k *kafka.Record) bool {
-		visit(k)
-		return true
-	})
+	recent, err := r.log.Since(ctx, []kafka.Partition{p}, time.Unix(0, int64(last.Add(-searchBack))))
+	return recent[p], err
 }
 
 func (r *topics) Save(ctx context.Context, name string, packed []byte) error {

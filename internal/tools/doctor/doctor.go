@@ -79,6 +79,11 @@ func (r *Report) rules(ctx context.Context, cfg api.Config, log *slog.Logger) *p
 	default:
 		r.ok("rules", "version %s from %s, with a decision_wait of %v", status.Version, status.Origin, current.DecisionWait)
 	}
+	for _, t := range status.Tenants {
+		if t.Problem != "" && !redisFailed {
+			r.warn("rules", fmt.Sprintf("the latest rules of the tenant %s do not apply: %s", t.Tenant, t.Problem), "Mend that, or traces that only this tenant keeps may be dropped.")
+		}
+	}
 	for _, note := range current.Notes {
 		r.warn("rules", note.String(), "Edit the rules, and check them with `sampler rules validate`.")
 	}

@@ -72,6 +72,11 @@ func LiveRulesOf(cfg api.Config, log *slog.Logger) LiveRules {
 		if status.Origin == api.OriginKafka {
 			log.Warn("using the rules that the group recorded in Kafka", "reason", status.Problem)
 		}
+		for _, t := range status.Tenants {
+			if t.Problem != "" && status.Problem == "" {
+				log.With("tenant", t.Tenant).Warn("the replicas may have other rules for this tenant", "reason", t.Problem)
+			}
+		}
 		return &Candidate{Name: "the live rules (" + status.Version + ")", Rules: live}, nil
 	}
 }

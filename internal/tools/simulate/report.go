@@ -158,8 +158,8 @@ func (c *census) report(plan *replay.Plan) *Report {
 		r.Notes = append(r.Notes, fmt.Sprintf("left out %s and %s, such as: %v",
 			console.Count(c.unreadable.Records, "unreadable record"), console.Count(c.invalid, "invalid span"), c.unreadable.Reason))
 	}
-	if tried := c.sides[0]; tried.Tenant == "" { // these notes are on the main document
-		for _, note := range tried.Rules.Notes {
+	if tried := c.sides[0].Rules.Tenant(c.sides[0].Tenant); tried != nil {
+		for _, note := range tried.Notes {
 			r.Notes = append(r.Notes, fmt.Sprintf("%s: %s", r.Rules, note))
 		}
 	}
