@@ -24,7 +24,7 @@ func (e *kafkaExam) retention(ctx context.Context, topic string) {
 		resource, err = resources.On(topic, func(r *kadm.ResourceConfig) error { return r.Err })
 	}
 	if errors.Is(err, kerr.TopicAuthorizationFailed) {
-		e.warn(name, "not checked for "+topic, "Allow DescribeConfigs on the topic to have it checked; the sampler does not need that.")
+		e.warn(name, "not checked for "+topic, "Allow DescribeConfigs on the topic. Without it, no alert can warn that retention is about to delete spans.")
 		return
 	} else if err != nil {
 		e.warn(name, fmt.Sprintf("not checked for %s: %v", topic, err), "Check by other means that it is well above remember_for.")
