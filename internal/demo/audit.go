@@ -36,7 +36,7 @@ type written struct {
 type period struct {
 	rules *policy.Rules
 	since time.Time
-	users bool // not the demo's own, which must keep every error whatever they say of themselves
+	users bool // the user pushed these rules; only such rules can excuse a missing error trace
 }
 
 func newAudit(ledger *fakes.Ledger) *audit {

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"os/exec"
 	"regexp"
 	"strconv"
 	"strings"
@@ -23,7 +22,6 @@ import (
 	"github.com/tailrace/tailrace/internal/rulesource"
 	"github.com/tailrace/tailrace/internal/testbed"
 	"github.com/tailrace/tailrace/internal/testbed/servers"
-	"github.com/tailrace/tailrace/internal/tools/console"
 )
 
 const anyPort = "127.0.0.1:0"
@@ -59,8 +57,12 @@ func logger(t *testing.T) *slog.Logger { return slog.New(slog.NewTextHandler(t.O
 func TestEveryErrorTraceReachesBothBackends(t *testing.T) {
 	t.Parallel()
 	own, term := testbed.Backend(t, fakes.BackendOptions{}), new(terminal)
-	testbed.Check(t, Run(t.Context(), Options{Duration: new(2 * time.Second), Backend: own.Addr, Ports: freePorts}, term, logger(t)))
-	term.await(t, `Kept \d+ of the [1-9]\d* traces.*\nError traces: \d+ whole at the backend, 0 missing\.\n$`)
+	s, o := new(environment), Options{Duration: new(2 * time.Second), Backend: own.Addr, Ports: freePorts}
+	defer s.close()
+	testbed.Check(t, s.start(t.Context(), o, logger(t)))
+	s.traffic.ErrorShare = 0.5 // at the usual share, so short a run may have no error
+	testbed.Check(t, s.serve(t.Context(), o, term))
+	term.await(t, `Kept \d+ of the [1-9]\d* traces.*\nError traces: [1-9]\d* whole at the backend, 0 missing\.\n$`)
 	if kept := term.await(t, `Kept (\d+) of`)[0]; kept != strconv.Itoa(own.Totals().Traces) {
 		t.Errorf("it kept %s traces, and the user's backend has %d", kept, own.Totals().Traces)
 	}
@@ -110,7 +112,7 @@ func TestAUserFollowsTheWelcome(t *testing.T) {
 	term.await(t, `(?s)New rules are in force.*checkouts [1-9]`)
 
 	interrupt()
-	testbed.Check(t, <-ended)
+	testbed.Check(t, testbed.Receive(t, "the demo to end", ended))
 	term.await(t, `0 missing`)
 	if _, err := os.Stat(files[1]); err == nil {
 		t.Error("the config outlives the demo")
@@ -147,10 +149,13 @@ func TestBadOptionsAreNamed(t *testing.T) {
 	}
 }
 
-func TestAShellReadsBackAnyPath(t *testing.T) {
-	for _, path := range []string{"/tmp/a-1/b.yaml", `/Jo's "files"/$HOME; *`} {
-		if got, err := exec.CommandContext(t.Context(), "sh", "-c", "printf %s "+console.ShellWord(path)).Output(); string(got) != path {
-			t.Errorf("got %s, %v; want %s", got, err, path)
+func TestOnlyALocalBackendKeepsTheGatewayFromItsPort(t *testing.T) {
+	for endpoint, want := range map[string]bool{
+		"127.0.0.1:4317": true, "LocalHost:4317": true, "[::1]:4317": true, "0.0.0.0:4317": true, ":4317": true,
+		"127.0.0.1:14317": false, "tempo.example.com:4317": false, "192.0.2.1:4317": false,
+	} {
+		if got := reaches(endpoint, UsualPorts.GRPC); got != want {
+			t.Errorf("%s: got %t, want %t", endpoint, got, want)
 		}
 	}
 }

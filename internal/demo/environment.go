@@ -13,7 +13,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -155,7 +154,7 @@ func (s *environment) configure(ctx context.Context, redisURL, ownBackend string
 // plainIfLocal turns TLS off for a bare loopback address, where a Jaeger or a Tempo has none.
 func plainIfLocal(endpoint string) string {
 	host, _, _ := net.SplitHostPort(endpoint) // loading the config reports a bad one
-	if strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback() {
+	if api.IsLoopback(host) {
 		return "http://" + endpoint
 	}
 	return endpoint
@@ -180,7 +179,7 @@ func (s *environment) listen(ctx context.Context, o Options, log *slog.Logger) e
 	usual := s.cfg
 	usual.HTTP.Listen, usual.Lookup.Listen = o.Ports.Status, o.Ports.Lookup
 	// Some systems would let the gateway take the port of the user's backend, and receive its own output.
-	if last := s.cfg.Backends[len(s.cfg.Backends)-1]; port(last.Endpoint) != port(o.Ports.GRPC) {
+	if last := s.cfg.Backends[len(s.cfg.Backends)-1]; !reaches(last.Endpoint, o.Ports.GRPC) {
 		usual.Gateway.GRPC.Endpoint, usual.Gateway.HTTP.Endpoint = o.Ports.GRPC, o.Ports.HTTP
 	}
 	bind := func(try func(api.Config) error) error {
@@ -205,7 +204,10 @@ func (s *environment) listen(ctx context.Context, o Options, log *slog.Logger) e
 	)
 }
 
-func port(address string) string {
-	_, port, _ := net.SplitHostPort(address)
-	return port
+// reaches reports whether a connection to an endpoint could arrive at a listener on loopback. Each is host:port.
+func reaches(endpoint, listener string) bool {
+	host, port, _ := net.SplitHostPort(endpoint)
+	_, listenerPort, _ := net.SplitHostPort(listener)
+	local := api.IsLoopback(host) || host == "" || net.ParseIP(host).IsUnspecified() // a dial takes the last two for this machine
+	return local && port == listenerPort
 }

@@ -58,7 +58,7 @@ type Generator struct {
 // New returns a generator at the start of its sequence.
 func New(options Options) *Generator {
 	g := &Generator{options: options, rand: rand.New(rand.NewPCG(options.Seed, 0x7a11))}
-	// Padding compresses as text does: neither to nothing nor not at all.
+	// The padding compresses about as well as ordinary text.
 	var prose strings.Builder
 	for options.Padding > 0 && prose.Len() < options.Padding+1<<18 {
 		prose.WriteString(pick(g, products) + "=" + g.token() + " ")
