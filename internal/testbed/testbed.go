@@ -3,6 +3,7 @@
 package testbed
 
 import (
+	"context"
 	"os"
 	"strings"
 	"testing"
@@ -14,11 +15,11 @@ import (
 	"github.com/tailrace/tailrace/internal/demo/fakes"
 )
 
-// Patience is how long Eventually waits. Only a failing test pays for it.
+// Patience is the limit on any wait. Only a failing test waits that long.
 const Patience = time.Minute
 
 // Eventually waits until the condition holds, and fails the test if it never
-// does. What completes the sentence "gave up waiting for".
+// does. The failure reads "gave up waiting for", followed by the argument what.
 func Eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
 	deadline := time.Now().Add(Patience)
@@ -28,6 +29,24 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 		}
 		time.Sleep(pause)
 	}
+}
+
+// Receive returns a channel's next value, and fails the test as Eventually does if none comes.
+func Receive[T any](t testing.TB, what string, values <-chan T) (value T) {
+	t.Helper()
+	select {
+	case value = <-values:
+	case <-time.After(Patience):
+		t.Fatalf("gave up waiting for %s after %v", what, Patience)
+	}
+	return value
+}
+
+// Context returns a context that ends after Patience, or with the test.
+func Context(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), Patience)
+	t.Cleanup(cancel)
+	return ctx
 }
 
 // Check fails the test at once if there is an error.

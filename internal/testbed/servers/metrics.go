@@ -3,6 +3,7 @@ package servers
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"slices"
 
 	dto "github.com/prometheus/client_model/go"
@@ -23,9 +24,16 @@ func Scrape(ctx context.Context, baseURL string) (Metrics, error) {
 	return parser.TextToMetricFamilies(bytes.NewReader(body))
 }
 
-// Sum adds up the series of a counter or gauge that have all the labels, each name=value.
+// Sum is like Value, but gives zero if there is no such series. It suits a wait
+// for a series to appear. It does not suit a check that something is zero.
 func (m Metrics) Sum(name string, labels ...string) float64 {
-	var sum float64
+	sum, _ := m.Value(name, labels...)
+	return sum
+}
+
+// Value adds up the series of a counter or gauge that have all the labels, each name=value. It fails if there is none.
+func (m Metrics) Value(name string, labels ...string) (sum float64, err error) {
+	found := false
 	for _, series := range m[name].GetMetric() {
 		lacks := func(label string) bool {
 			return !slices.ContainsFunc(series.GetLabel(), func(pair *dto.LabelPair) bool {
@@ -34,7 +42,11 @@ func (m Metrics) Sum(name string, labels ...string) float64 {
 		}
 		if !slices.ContainsFunc(labels, lacks) {
 			sum += series.GetCounter().GetValue() + series.GetGauge().GetValue()
+			found = true
 		}
 	}
-	return sum
+	if !found {
+		return 0, fmt.Errorf("the metrics have no series of %s with the labels %q", name, labels)
+	}
+	return sum, nil
 }
