@@ -40,8 +40,8 @@ func TestCostIsCountedOnceAcrossHandoversAndCopying(t *testing.T) {
 			p.expectClean()
 
 			for name, n := range want {
-				metric, labels := "cost_"+name+"_total", []string{"service_name=frontend", "tenant=shared"}
-				if got := first.metric(metric, labels...) + second.metric(metric, labels...); got != n || n == 0 {
+				metric, labels := "tailrace_cost_"+name+"_total", []string{"service_name=frontend", "tenant=shared"}
+				if got := first.metrics().Sum(metric, labels...) + second.metrics().Sum(metric, labels...); got != n || n == 0 {
 					t.Errorf("%s is %v, want %v", metric, got, n)
 				}
 			}

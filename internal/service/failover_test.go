@@ -74,8 +74,9 @@ func readAll(t *testing.T, p *pipeline, topic string) (records []*kgo.Record) {
 	reader, err := kgo.NewClient(kgo.SeedBrokers(p.broker.ListenAddrs()...), kgo.ConsumeTopics(topic))
 	testbed.Check(t, err)
 	defer reader.Close()
+	ctx := testbed.Context(t)
 	for int64(len(records)) < ends[topic][0].Offset {
-		fetches := reader.PollFetches(t.Context())
+		fetches := reader.PollFetches(ctx)
 		testbed.Check(t, fetches.Err())
 		fetches.EachRecord(func(r *kgo.Record) { records = append(records, &kgo.Record{Key: r.Key, Value: r.Value}) })
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/deadletter"
@@ -91,18 +92,21 @@ func (p *pipeline) write(records ...*kgo.Record) {
 	testbed.Check(p.t, p.producer.SendRecords(p.t.Context(), records...))
 }
 
-// uncommitted counts the records of the input that the group has yet to commit.
-func (p *pipeline) uncommitted() (records int64) {
-	ends, err := p.admin.ListEndOffsets(p.t.Context(), p.cfg.Kafka.Topics...)
-	if err != nil || ends.Error() != nil {
+// uncommitted counts the records of the input that the group has yet to commit. It gives the largest number if Kafka does not answer.
+func (p *pipeline) uncommitted() int64 {
+	records, err := testbed.Uncommitted(p.t.Context(), p.admin, p.cfg.Kafka.GroupID, p.cfg.Kafka.Topics...)
+	if err != nil {
 		return math.MaxInt64
 	}
-	commits, _ := p.admin.FetchOffsets(p.t.Context(), p.cfg.Kafka.GroupID) // a new group is unknown
-	ends.Each(func(end kadm.ListedOffset) {
-		commit, _ := commits.Lookup(end.Topic, end.Partition)
-		records += max(end.Offset-commit.At, commit.At-end.Offset)
-	})
 	return records
+}
+
+// awaitPolls waits until the broker has had n more requests for end offsets. Windows close only on their answers.
+func (p *pipeline) awaitPolls(n int) {
+	p.t.Helper()
+	polls := p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Observe: true, Count: -1})
+	defer polls.Remove()
+	testbed.Check(p.t, polls.Wait(testbed.Context(p.t), n))
 }
 
 // settle waits for all that is wanted and for the commit, and audits the backend.
@@ -125,8 +129,7 @@ func (p *pipeline) deadLetters(n int) (letters []deadletter.Letter) {
 	reader, err := kgo.NewClient(kgo.SeedBrokers(p.cfg.Kafka.Brokers...), kgo.ConsumeTopics(p.cfg.Kafka.DeadLetterTopic))
 	testbed.Check(p.t, err)
 	defer reader.Close()
-	ctx, cancel := context.WithTimeout(p.t.Context(), testbed.Patience)
-	defer cancel()
+	ctx := testbed.Context(p.t)
 	var decoder deadletter.Decoder
 	for len(letters) < n {
 		fetches := reader.PollFetches(ctx)
@@ -184,14 +187,17 @@ func (r *replica) metrics() servers.Metrics {
 	return metrics
 }
 
+// metric fails the test if the replica has no such series.
 func (r *replica) metric(name string, labels ...string) float64 {
 	r.t.Helper()
-	return r.metrics().Sum("tailrace_"+name, labels...)
+	value, err := r.metrics().Value("tailrace_"+name, labels...)
+	testbed.Check(r.t, err)
+	return value
 }
 
 func (r *replica) await(atLeast float64, name string, labels ...string) {
 	r.t.Helper()
-	testbed.Eventually(r.t, name, func() bool { return r.metric(name, labels...) >= atLeast })
+	testbed.Eventually(r.t, name, func() bool { return r.metrics().Sum("tailrace_"+name, labels...) >= atLeast })
 }
 
 func (r *replica) awaitLog(text string) {

@@ -1,7 +1,6 @@
 package service
 
 import (
-	"net/netip"
 	"slices"
 	"testing"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/tailrace/tailrace/internal/demo/fakes"
 	"github.com/tailrace/tailrace/internal/demo/shop"
 	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
 )
 
 func TestTransactionsAndOffsetGaps(t *testing.T) {
@@ -62,14 +62,13 @@ func TestRetentionOvertakesTheReader(t *testing.T) {
 }
 
 func TestABrokerRestart(t *testing.T) {
-	dir := t.TempDir()
-	p := newPipeline(t, 2, kfake.DataDir(dir))
+	dir, port := t.TempDir(), servers.FreePort()
+	p := newPipeline(t, 2, kfake.DataDir(dir), kfake.Ports(port))
 	r := p.start()
 	p.send(100)
 	r.await(1, "spans_read_total")
 	p.broker.Close()
 	r.awaitLog("Kafka does not answer")
-	port := int(netip.MustParseAddrPort(p.cfg.Kafka.Brokers[0]).Port())
 	p.broker = testbed.Broker(t, topic, 2, kfake.DataDir(dir), kfake.Ports(port))
 	p.send(100)
 	if audit := p.settle(); audit.Lost+audit.Stray > 0 {

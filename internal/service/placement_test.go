@@ -73,6 +73,15 @@ func (p *pipeline) endOf(topic string) (records int64) {
 	return records
 }
 
+// beginTransaction returns a producer whose records, and all that follow them in their partitions, stay hidden
+// until it commits. So several writes fall within one window, however slow the machine is.
+func (p *pipeline) beginTransaction(partitioner kgo.Partitioner) *fakes.Producer {
+	p.t.Helper()
+	txn := testbed.Producer(p.t, p.cfg.Kafka.Brokers, topic, kgo.TransactionalID("tier-1"), kgo.RecordPartitioner(partitioner))
+	testbed.Check(p.t, txn.BeginTransaction())
+	return txn
+}
+
 func TestAnyOnePartitionerCostsNothingAndTwoGiveWholeTraces(t *testing.T) {
 	p := newPipeline(t, 4)
 	r := p.start()
@@ -84,8 +93,10 @@ func TestAnyOnePartitionerCostsNothingAndTwoGiveWholeTraces(t *testing.T) {
 	}
 
 	roots, rest := halves(p.traces(200))
-	testbed.Check(t, java.SendRecords(t.Context(), fakes.Keyed(roots...)...))
+	txn := p.beginTransaction(kgo.StickyKeyPartitioner(nil))
+	testbed.Check(t, txn.SendRecords(t.Context(), fakes.Keyed(roots...)...))
 	p.write(fakes.Keyed(rest...)...)
+	testbed.Check(t, txn.EndTransaction(t.Context(), kgo.TryCommit))
 	p.expectClean()
 	r.expectNoExceptions()
 }
@@ -145,7 +156,7 @@ func TestARepartitionedBacklogWaitsForItsSlowestPartition(t *testing.T) {
 	p.scatter(topic, p.traces(1000), func(i int) time.Time { return began.Add(time.Duration(i) * 50 * time.Millisecond) })
 	stall := p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: topic, Partitions: []int32{2}, Err: kerr.KafkaStorageError, Count: -1})
 	r := p.start()
-	testbed.Check(t, stall.Wait(t.Context(), 10))
+	testbed.Check(t, stall.Wait(testbed.Context(t), 10))
 	if judged := r.metric("verdicts_total"); judged > 0 {
 		t.Errorf("%v traces were judged without a partition", judged)
 	}
@@ -205,8 +216,9 @@ func TestAnAddedPartitionSplitsNoTrace(t *testing.T) {
 	roots, rest := halves(p.traces(50))
 	second := fakes.Unkeyed(rest...)
 	second.Partition = 1
-	manual := testbed.Producer(t, p.cfg.Kafka.Brokers, topic, kgo.RecordPartitioner(kgo.ManualPartitioner()))
-	testbed.Check(t, manual.SendRecords(t.Context(), second, fakes.Unkeyed(roots...)))
+	txn := p.beginTransaction(kgo.ManualPartitioner())
+	testbed.Check(t, txn.SendRecords(t.Context(), second, fakes.Unkeyed(roots...)))
+	testbed.Check(t, txn.EndTransaction(t.Context(), kgo.TryCommit))
 	p.expectClean()
 	if late := r.metric("late_spans_total"); late > 0 {
 		t.Errorf("%v spans were late", late)

@@ -36,16 +36,15 @@ func TestKeptTracesArriveAndEverySpanIsAccountedFor(t *testing.T) {
 	testbed.Check(t, p.producer.Send(t.Context(), traces...))
 	r := p.start()
 	p.expectClean()
-	m := r.metrics()
 	for name, c := range map[string]struct{ got, want float64 }{
-		"read":    {m.Sum("tailrace_spans_read_total"), spansIn(traces)},
-		"sent":    {m.Sum("tailrace_spans_settled_total", "outcome=sent"), spansIn(p.wanted)},
-		"settled": {m.Sum("tailrace_spans_settled_total"), spansIn(traces)},
-		"held":    {m.Sum("tailrace_spans_held"), 0},
-		"kept":    {m.Sum("tailrace_verdicts_total", "outcome=kept", "policy=errors"), float64(len(p.wanted))},
-		"judged":  {m.Sum("tailrace_verdicts_total"), float64(len(traces))},
-		"export":  {m.Sum("tailrace_memory_bytes", "use=export"), 0},
-		"cache":   {m.Sum("tailrace_memory_bytes", "use=cache"), 0},
+		"read":    {r.metric("spans_read_total"), spansIn(traces)},
+		"sent":    {r.metric("spans_settled_total", "outcome=sent"), spansIn(p.wanted)},
+		"settled": {r.metric("spans_settled_total"), spansIn(traces)},
+		"held":    {r.metric("spans_held"), 0},
+		"kept":    {r.metric("verdicts_total", "outcome=kept", "policy=errors"), float64(len(p.wanted))},
+		"judged":  {r.metric("verdicts_total"), float64(len(traces))},
+		"export":  {r.metric("memory_bytes", "use=export"), 0},
+		"cache":   {r.metric("memory_bytes", "use=cache"), 0},
 	} {
 		if c.got != c.want {
 			t.Errorf("%s: %v, want %v", name, c.got, c.want)

@@ -88,8 +88,7 @@ func TestAnOpenTransactionClosesNoWindow(t *testing.T) {
 	testbed.Check(t, txn.SendRecords(t.Context(), fakes.Keyed(rest...)...))
 	r := p.start()
 	r.await(1, "spans_read_total")
-	polls := p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.ListOffsets}, Observe: true, Count: -1})
-	testbed.Check(t, polls.Wait(t.Context(), 10)) // two windows
+	p.awaitPolls(10) // two windows
 	if judged := r.metric("verdicts_total"); judged > 0 {
 		t.Errorf("%v traces were judged without their hidden spans", judged)
 	}
@@ -121,6 +120,7 @@ func TestOldTimestampsCloseNoWindow(t *testing.T) {
 	p.write(records...)
 	shutOut.Remove()
 	r.await(spansIn(traces), "spans_read_total")
+	p.awaitPolls(3) // so that a wrong verdict has time to come
 	if judged := r.metric("verdicts_total"); judged > 0 {
 		t.Errorf("one producer's old timestamps closed %v windows", judged)
 	}
