@@ -18,6 +18,7 @@ import (
 	"github.com/tailrace/tailrace/internal/demo/fakes"
 	"github.com/tailrace/tailrace/internal/demo/shop"
 	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/testbed/servers"
 )
 
 func failing(code codes.Code) fakes.Hook {
@@ -102,7 +103,7 @@ func TestFailuresOverEveryTransport(t *testing.T) {
 
 func TestABackendThatHangsOrGoesAwayOverEveryTransport(t *testing.T) {
 	over(t, allProtocols, func(t *testing.T, protocol string) {
-		apm, traces := testbed.Backend(t, fakes.BackendOptions{Protocol: protocol}), traffic(1, 20, 0)
+		apm, traces := testbed.Backend(t, fakes.BackendOptions{Protocol: protocol, Addr: servers.FreeAddr()}), traffic(1, 20, 0)
 		var hung atomic.Bool
 		apm.SetHook(func(ctx context.Context, _ *fakes.Request) error {
 			hung.Store(true)

@@ -77,16 +77,21 @@ func (f *fixture) stored() []deadletter.Letter {
 	return slices.Clone(f.letters)
 }
 
-// metric sums the series of tailrace_export_<name>, or those of one backend.
+// metric sums the series of tailrace_export_<name>, or those of one backend. It fails the test if there is none.
 func (f *fixture) metric(name string, backend ...string) (sum int) {
 	families, err := f.metrics.Gather()
 	testbed.Check(f.t, err)
+	found := false
 	for _, family := range families {
 		for _, m := range family.GetMetric() {
 			if family.GetName() == "tailrace_export_"+name && (backend == nil || m.GetLabel()[0].GetValue() == backend[0]) {
 				sum += int(m.GetCounter().GetValue() + m.GetGauge().GetValue())
+				found = true
 			}
 		}
+	}
+	if !found {
+		f.t.Errorf("there is no series of %s for the backends %q", name, backend)
 	}
 	return sum
 }

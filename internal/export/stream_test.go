@@ -14,6 +14,21 @@ import (
 	"github.com/tailrace/tailrace/internal/export/transport"
 )
 
+func TestTracesOfAllStreamsShareARequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		apm, traces := backendNamed("apm", always(ok)), traffic(1, 40, 0)
+		f := simulate(t, api.Tenant{}, apm)
+		a := f.partition().send(traces[:20]...)
+		synctest.Wait()
+		b := f.partition().send(traces[20:]...)
+		a.settleWithin(time.Second)
+		b.settleWithin(time.Second)
+		if wantExactly(t, apm.Ledger, traces); apm.requests() != 1 {
+			t.Errorf("%d requests", apm.requests())
+		}
+	})
+}
+
 func TestCloseFinishesWhatIsInFlightAndOwesTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fast, slow := backendNamed("fast", always(ok)), backendNamed("slow", after(time.Second))
