@@ -114,17 +114,18 @@ func (v visitor) expectWhole(trace shop.Trace) {
 func (s *site) settle() {
 	s.t.Helper()
 	admin := kadm.NewClient(s.producer.Client)
-	for _, source := range [][2]string{{"tail-sampler", "spans"}, {"tail-sampler.by-trace", "tail-sampler.by-trace"}} {
-		testbed.Eventually(s.t, source[1]+" to be settled", func() bool {
-			ends, _ := admin.ListEndOffsets(s.t.Context(), source[1])
-			commits, _ := admin.FetchOffsets(s.t.Context(), source[0])
-			settled := true
-			ends.Each(func(end kadm.ListedOffset) {
-				commit, _ := commits.Lookup(end.Topic, end.Partition)
-				settled = settled && journal.ParseMetadata(commit.At, commit.Metadata).Resume >= end.Offset
+	await := func(group, topic string) {
+		s.t.Helper()
+		testbed.Eventually(s.t, topic+" to be settled", func() bool {
+			ends, err := testbed.ListEnds(s.t.Context(), admin, topic)
+			return err == nil && ends.All(s.t.Context(), group, func(p testbed.Position) bool {
+				return journal.ParseMetadata(p.Commit, p.Metadata).Resume >= p.End
 			})
-			return settled
 		})
+	}
+	await("tail-sampler", "spans")
+	if byTrace := "tail-sampler.by-trace"; len(s.broker.PartitionInfos(byTrace)) > 0 {
+		await(byTrace, byTrace)
 	}
 }
 

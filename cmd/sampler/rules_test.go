@@ -2,9 +2,11 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tailrace/tailrace/internal/testbed"
 )
@@ -21,6 +23,16 @@ func TestRulesCommands(t *testing.T) {
 		"odd.yaml":     first + "num_traces: 5",
 	} {
 		testbed.Check(t, os.WriteFile(name, []byte(content), 0o600))
+	}
+	run := func(args string) (string, error) {
+		var out, progress strings.Builder
+		root := rootCommand()
+		root.SetArgs(strings.Fields("rules " + args))
+		root.SetIn(strings.NewReader(second))
+		root.SetOut(&out)
+		root.SetErr(&progress)
+		err := root.ExecuteContext(t.Context())
+		return out.String(), err
 	}
 	for _, step := range []struct{ args, output, err string }{
 		{"validate first.yaml", "Valid", ""},
@@ -41,7 +53,7 @@ func TestRulesCommands(t *testing.T) {
 		{"diff missing.yaml", "", "no such file"},
 		{"history", `live, for 30m0s`, ""},
 		{"history", `"start\x1b"`, ""},
-		{"rollback --json --wait --timeout 300ms", `"revision": 3`, "no replica is registered"},
+		{"rollback --json", `"revision": 3`, ""},
 		{"diff first.yaml --exit-code", "", ""},
 		{"history --json", "rollback to revision 1", ""},
 		{"use-file", "", "no rules_file"},
@@ -59,20 +71,19 @@ func TestRulesCommands(t *testing.T) {
 		{"get --tenant payments", second, ""},
 		{"remove --tenant payments", "version none", ""},
 		{"history --tenant payments", "rollback to revision 1", ""},
+		{"rollback --json --wait --timeout 300ms", `"revision": `, "no replica is registered"},
 		{"psuh", "", "unknown command"},
 	} {
-		var out, progress strings.Builder
-		root := rootCommand()
-		root.SetArgs(strings.Fields("rules " + step.args))
-		root.SetIn(strings.NewReader(second))
-		root.SetOut(&out)
-		root.SetErr(&progress)
-		err := root.ExecuteContext(t.Context())
-		if (err == nil) != (step.err == "") || err != nil && !strings.Contains(err.Error(), step.err) || !strings.Contains(out.String(), step.output) {
-			t.Errorf("%s: printed %q with error %v, want %q with %q", step.args, &out, err, step.output, step.err)
+		out, err := run(step.args)
+		// On a busy machine a wait may end before Redis has answered once. The last --timeout counts.
+		for timeout := time.Second; timeout < testbed.Patience && strings.Contains(fmt.Sprint(err), "no answer from Redis"); timeout *= 2 {
+			out, err = run(fmt.Sprint(step.args, " --timeout ", timeout))
 		}
-		if strings.Contains(step.args, "--json") && !json.Valid([]byte(out.String())) {
-			t.Errorf("%s: not JSON: %s", step.args, &out)
+		if (err == nil) != (step.err == "") || err != nil && !strings.Contains(err.Error(), step.err) || !strings.Contains(out, step.output) {
+			t.Errorf("%s: printed %q with error %v, want %q with %q", step.args, out, err, step.output, step.err)
+		}
+		if strings.Contains(step.args, "--json") && !json.Valid([]byte(out)) {
+			t.Errorf("%s: not JSON: %s", step.args, out)
 		}
 	}
 }

@@ -156,11 +156,12 @@ func TestRecallAndReplayKeepTheTenant(t *testing.T) {
 	))
 	s.expect("dead-letters list --json", `"search"`)
 	s.expect("dead-letters replay", "Sent 1 letter", "Wrote 1 record")
-	if got := []string{<-tenants, <-tenants}; got[0] != "web" || got[1] != "search" {
+	nextTenant := func() string { return testbed.Receive(t, "a request", tenants) }
+	if got := []string{nextTenant(), nextTenant()}; got[0] != "web" || got[1] != "search" {
 		t.Errorf("sent under %q", got)
 	}
 	s.expect("recall --force "+unread.ID.String(), "Sent 1 trace")
-	if got := <-tenants; got != "payments" {
+	if got := nextTenant(); got != "payments" {
 		t.Errorf("written back under %q", got)
 	}
 }

@@ -201,9 +201,17 @@ func TestWaitNamesWhatItLacks(t *testing.T) {
 	version := w.push("a", Edit{}).Version
 	expect := func(want string) {
 		t.Helper()
-		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
-		defer cancel()
-		if _, err := w.store.WaitApplied(ctx, version); !strings.Contains(fmt.Sprint(err), want) {
+		// On a busy machine the time may run out before Redis has answered once.
+		var err error
+		for timeout := 100 * time.Millisecond; timeout < testbed.Patience; timeout *= 2 {
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			_, err = w.store.WaitApplied(ctx, version)
+			cancel()
+			if !strings.Contains(fmt.Sprint(err), "no answer from Redis") {
+				break
+			}
+		}
+		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
