@@ -197,7 +197,7 @@ exporters:
 `, receiver, settings, s.rules(s.window+s.theirWindow), traces+1, s.statementList(), exporter, endpoint, s.export)+forMetrics, pipelines)
 }
 
-// await waits for a condition. What completes the sentence "it did not".
+// await waits for a condition. Its error says that the contender "did not", followed by the argument what.
 func (c *contender) await(ctx context.Context, what string, condition func() bool) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Duration(max(1, *scale)*float64(2*time.Minute)))
 	defer cancel()

@@ -130,7 +130,7 @@ func (t *template) addLink() error {
 	return err
 }
 
-// threeWindows is the number of copies that take longer than that.
+// threeWindows returns the fewest copies of the corpus that together last longer than three windows.
 func (c *corpus) threeWindows() int { return 1 + int(3*c.window/c.duration(c.spans)) }
 
 func (c *corpus) spell(id otlp.TraceID) []byte {
@@ -185,7 +185,8 @@ func (c *corpus) record(t template, copyNumber int, at time.Time) *kgo.Record {
 		id = c.traceID(uint64(copyNumber*c.traces + s.trace))
 		copy(record.Value[s.at:], c.spell(id))
 	}
-	if t.link > 0 { // the next trace of an earlier copy, since this one's earlier self is kept for the same reason
+	if t.link > 0 {
+		// The link names the next trace in an earlier copy. This trace's own earlier copy would need no rescue, since the rules keep it too.
 		linked := c.traceID(uint64((copyNumber-c.threeWindows())*c.traces + t.slots[0].trace + 1))
 		copy(record.Value[t.link:], linked[:])
 	}

@@ -107,7 +107,7 @@ func (s *stage) live(ctx context.Context) error {
 	return s.compare(sampler.backend.Ledger, collector.backend.Ledger, ours, theirs)
 }
 
-// finishSampler waits until everything is committed, and so settled, and checks the sampler's books.
+// finishSampler waits until everything is committed, and so settled, and checks the sampler's metrics against what was written and received.
 func (s *stage) finishSampler(ctx context.Context, c *contender) (cost, error) {
 	repartitions := s.whole && !s.endToEnd && s.partitions > 1 // after it has read enough to know, which it then reads again
 	err := s.awaitCommits(ctx, c, topic, c.group)
@@ -123,19 +123,22 @@ func (s *stage) finishSampler(ctx context.Context, c *contender) (cost, error) {
 	spent, errSpent := c.spent()
 	metrics, errMetrics := servers.Scrape(ctx, c.url)
 	read, sent := int(metrics.Sum("tailrace_spans_read_total")), int(metrics.Sum("tailrace_spans_settled_total", "outcome=sent"))
+	early, errEarly := metrics.Value("tailrace_exceptions_total", "kind=early_decision")
 	switch received := arrivals(c.backend.Ledger); {
 	case errSpent != nil || errMetrics != nil:
 		err = errors.Join(errSpent, errMetrics)
+	case errEarly != nil:
+		err = errEarly
 	case read < s.corpus.total() || read > s.corpus.total() && !repartitions || sent != received:
 		err = fmt.Errorf("the sampler read %d of %d spans and sent %d, of which %d arrived", read, s.corpus.total(), sent, received)
-	case metrics.Sum("tailrace_exceptions_total", "kind=early_decision") > 0:
+	case early > 0:
 		err = errors.New("the sampler decided traces early, for want of memory")
 	case spent.peak > uint64(s.memoryMiB)<<20:
 		err = fmt.Errorf("the sampler reached %d MiB, over its limit of %d", spent.peak>>20, s.memoryMiB)
 	case c.unwanted.Load() > 0:
-		err = fmt.Errorf("the case missed its point: %d requests lack their tenant or their edits", c.unwanted.Load())
+		err = fmt.Errorf("the case did not measure what it is meant to: %d requests lack their tenant or their edits", c.unwanted.Load())
 	case s.shows != nil && metrics.Sum(s.shows[0], s.shows[1:]...) == 0:
-		err = fmt.Errorf("the case missed its point, perhaps at too small a scale: %v is zero", s.shows)
+		err = fmt.Errorf("the case did not measure what it is meant to, perhaps because the scale is too small: %v is zero", s.shows)
 	}
 	return spent, err
 }

@@ -15,7 +15,7 @@ type cost struct {
 
 func (c cost) perSpan(spans int) int64 { return c.cpu.Nanoseconds() / int64(spans) }
 
-// report gathers the rows of two tables: the races, and what is no race.
+// report gathers the rows of two tables: one for the costs per span, and one for all other results.
 type report struct{ races, others []string }
 
 // race adds a row. The collector's cost is nil if it did not run.

@@ -16,6 +16,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/demo/fakes"
 	"github.com/tailrace/tailrace/internal/platform/loop"
+	"github.com/tailrace/tailrace/internal/testbed"
 	"github.com/tailrace/tailrace/internal/testbed/servers"
 )
 
@@ -134,17 +135,11 @@ func (s *stage) writeBacklog(ctx context.Context) error {
 
 // awaitCommits waits until a contender's group has committed all that a topic holds now.
 func (s *stage) awaitCommits(ctx context.Context, c *contender, topic, group string) error {
-	ends, err := s.admin.ListEndOffsets(ctx, topic)
-	if err := errors.Join(err, ends.Error()); err != nil {
+	ends, err := testbed.ListEnds(ctx, s.admin, topic)
+	if err != nil {
 		return err
 	}
 	return c.await(ctx, "commit all of "+topic, func() bool {
-		commits, _ := s.admin.FetchOffsets(ctx, group) // a new group is unknown
-		passed := true
-		ends.Each(func(end kadm.ListedOffset) {
-			commit, _ := commits.Lookup(topic, end.Partition)
-			passed = passed && commit.At >= end.Offset
-		})
-		return passed
+		return ends.All(ctx, group, func(p testbed.Position) bool { return p.Commit >= p.End })
 	})
 }
