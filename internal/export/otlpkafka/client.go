@@ -99,7 +99,8 @@ func (c *client) send(ctx context.Context, request transport.Request, headers ma
 			return classify(err, false)
 		}
 	}
-	records, err := c.records(request, headers)
+	var arena partitioner.Arena
+	records, err := c.records(&arena, request, headers)
 	if err != nil {
 		return transport.Answer{Class: transport.Failed, Code: kerr.InvalidRecord.Message, Message: transport.Shorten(err.Error()), Hint: "the spans", Reached: true, BlamesData: true}
 	}
@@ -108,6 +109,10 @@ func (c *client) send(ctx context.Context, request transport.Request, headers ma
 	c.alone.RLock()
 	more, failed, err := c.write(ctx, pending)
 	c.alone.RUnlock()
+	if err == nil { // after a failure, the client may still be reading some records
+		arena.Free()
+		return classify(nil, true)
+	}
 	written = append(written, more...)
 	if refused(err) {
 		c.alone.Lock()
@@ -118,9 +123,6 @@ func (c *client) send(ctx context.Context, request transport.Request, headers ma
 	if err != nil {
 		c.compressor.FallBack(err)
 		c.stored.add(written, request.Tenant)
-	}
-	for _, r := range written {
-		partitioner.Recycle(r)
 	}
 	return classify(err, true)
 }
@@ -150,7 +152,7 @@ func (c *client) describeTopic(ctx context.Context) error {
 	return nil
 }
 
-func (c *client) records(request transport.Request, headers map[string]string) ([]*kgo.Record, error) {
+func (c *client) records(arena *partitioner.Arena, request transport.Request, headers map[string]string) ([]*kgo.Record, error) {
 	var extra []kgo.RecordHeader
 	maxValue := c.config.MaxRequestBytes - partitioner.Framing
 	for name, value := range headers {
@@ -165,7 +167,7 @@ func (c *client) records(request transport.Request, headers map[string]string) (
 			return nil, err
 		}
 		for i := range traces {
-			for r := range partitioner.Records(&traces[i], maxValue) {
+			for r := range arena.Records(&traces[i], maxValue) {
 				r.Headers = append(r.Headers, extra...)
 				records = append(records, r)
 			}

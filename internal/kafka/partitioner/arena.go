@@ -20,7 +20,7 @@ const ArenaCost = pageBytes + groupSlots*320
 
 // An Arena makes records that are all given back at once. They lie side by side
 // in memory, which makes them much cheaper to write and to read again than
-// records that are recycled one by one. The zero value is ready to use; it is
+// records that are allocated one by one. The zero value is ready to use; it is
 // not safe for concurrent use.
 type Arena struct {
 	groups  []*group
@@ -38,7 +38,7 @@ type group [groupSlots]struct {
 
 var groups = sync.Pool{New: func() any { return new(group) }}
 
-// Records is like the function of that name, but the records are valid only until Free, and are not for Recycle.
+// Records is like the function of that name, but the records are valid only until Free.
 func (a *Arena) Records(f *otlp.Fragment, maxValue int) iter.Seq[*kgo.Record] {
 	return func(yield func(*kgo.Record) bool) {
 		for part := range parts(f, maxValue) {

@@ -7,12 +7,10 @@ import (
 	"encoding/hex"
 	"hash/fnv"
 	"iter"
-	"sync"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/tailrace/tailrace/internal/otlp"
-	"github.com/tailrace/tailrace/internal/platform/bufpool"
 )
 
 // The headers of every record. They are for other consumers; the sampler reads the spans.
@@ -54,15 +52,12 @@ func Place(id otlp.TraceID, partitions int) int32 {
 func Records(f *otlp.Fragment, maxValue int) iter.Seq[*kgo.Record] {
 	return func(yield func(*kgo.Record) bool) {
 		for part := range parts(f, maxValue) {
-			r, _ := records.Get().(*kgo.Record)
-			if !yield(fill(r, part, bufpool.Get(part.Size()))) {
+			if !yield(fill(new(kgo.Record), part, nil)) {
 				return
 			}
 		}
 	}
 }
-
-var records = sync.Pool{New: func() any { return new(kgo.Record) }}
 
 // parts yields a fragment, or the parts of it that fit in records.
 func parts(f *otlp.Fragment, maxValue int) iter.Seq[*otlp.Fragment] {
@@ -90,11 +85,4 @@ func fill(r *kgo.Record, f *otlp.Fragment, value []byte) *kgo.Record {
 	r.Key, r.Value = hex.AppendEncode(r.Key, f.ID[:]), f.AppendTo(value)
 	r.Headers = append(r.Headers, kgo.RecordHeader{Key: HeaderTraceID, Value: r.Key}, kgo.RecordHeader{Key: HeaderRole, Value: role})
 	return r
-}
-
-// Recycle takes back a record once Kafka has acknowledged it. After an error the client may still be reading it.
-func Recycle(r *kgo.Record) {
-	bufpool.Put(r.Value)
-	*r = kgo.Record{Key: r.Key[:0], Headers: r.Headers[:0]}
-	records.Put(r)
 }
