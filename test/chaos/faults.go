@@ -25,8 +25,8 @@ type fault struct {
 	do   func(context.Context, *rand.Rand) error
 }
 
-// inflict deals faults as from a shuffled deck, so that a short run has
-// every kind. Between two it leaves about the given calm, for commits to move in.
+// inflict causes all the faults in a random order before it repeats any, so that a short run
+// has every kind. Between two it pauses for about the given calm, so that commits can advance.
 func inflict(ctx context.Context, deadline time.Time, stream uint64, calm time.Duration, faults []fault) error {
 	random := rand.New(rand.NewPCG(*seed, stream))
 	running, cancel := context.WithDeadline(ctx, deadline)
@@ -69,7 +69,7 @@ func (f *fleet) faults() []fault {
 	w := f.world
 	replace := func(end func(*replica)) func(context.Context, *rand.Rand) error {
 		return func(ctx context.Context, random *rand.Rand) error {
-			end(f.retire(f.pick(random)))
+			f.retire(f.pick(random), end)
 			linger(ctx, random, 0, 2*time.Second)
 			return f.add(ctx)
 		}
@@ -89,7 +89,7 @@ func (f *fleet) faults() []fault {
 		}},
 		{"scale down", func(_ context.Context, random *rand.Rand) error {
 			if len(f.replicas()) > 1 {
-				f.terminate(f.retire(f.pick(random)))
+				f.retire(f.pick(random), f.terminate)
 			}
 			return nil
 		}},

@@ -12,7 +12,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tailrace/tailrace/internal/platform/loop"
 	"github.com/tailrace/tailrace/internal/testbed/servers"
+)
+
+const (
+	// possibleException is the only kind that the faults can cause: they build backlogs that may not fit in memory.
+	// None of them deletes records, and a killed broker keeps what it wrote, since the machine stays up.
+	possibleException = "early_decision"
+	copyingStops      = "stops of repartitioning"
 )
 
 // fleet is the replicas. One goroutine at a time may change it, while any may look.
@@ -56,42 +64,47 @@ func (f *fleet) pick(random *rand.Rand) *replica {
 	return live[random.IntN(len(live))]
 }
 
-// retire takes a replica's last readings. The caller then ends it.
-func (f *fleet) retire(r *replica) *replica {
+// retire takes a replica's last readings, and ends it with the given function.
+func (f *fleet) retire(r *replica, end func(*replica)) {
 	f.mu.Lock()
 	f.live = slices.DeleteFunc(f.live, func(other *replica) bool { return other == r })
 	f.mu.Unlock()
 
+	f.checkMetrics(r)
+	peak, err := r.peakThrough(func() { end(r) })
+	if err == nil && peak > *limitMiB<<20 {
+		err = fmt.Errorf("it reached %d MiB, over the limit", peak>>20)
+	}
+	f.fail(r, err)
+	f.peak = max(f.peak, peak)
+	log.Printf("    %s ends, after a peak of %d MiB", r.name, peak>>20)
+}
+
+func (f *fleet) checkMetrics(r *replica) {
 	ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
 	defer cancel()
 	metrics, err := servers.Scrape(ctx, r.URL)
 	if err != nil {
 		f.fail(r, fmt.Errorf("it has crashed or hangs: %w", err))
-		return r
+		return
 	}
 	if f.counts == nil {
 		f.counts = map[string]float64{}
 	}
 	f.counts["traces rescued"] += metrics.Sum("tailrace_traces_rescued_total")
-	r.mu.Lock()
-	f.counts["stops of repartitioning"] += float64(r.copyingStops)
-	r.mu.Unlock()
+	f.counts[copyingStops] += float64(r.stops())
 	f.counts["late spans"] += metrics.Sum("tailrace_late_spans_total")
 	f.counts["cache misses"] += metrics.Sum("tailrace_cache_lookups_total", "result=miss")
+	_, err = metrics.Value("tailrace_exceptions_total", "kind="+possibleException) // so that a new name cannot hide them
+	f.fail(r, err)
 	for _, series := range metrics["tailrace_exceptions_total"].GetMetric() {
-		if n := series.GetCounter().GetValue(); n > 0 {
-			f.counts["exceptions of kind "+series.GetLabel()[0].GetValue()] += n
+		if kind, n := series.GetLabel()[0].GetValue(), series.GetCounter().GetValue(); n > 0 {
+			f.counts["exceptions of kind "+kind] += n
+			if kind != possibleException {
+				f.fail(r, fmt.Errorf("it counts %.0f exceptions of kind %s, which no fault explains", n, kind))
+			}
 		}
 	}
-
-	usage, err := r.Usage()
-	if err == nil && usage.PeakRSS > *limitMiB<<20 {
-		err = fmt.Errorf("it reached %d MiB, over the limit", usage.PeakRSS>>20)
-	}
-	f.fail(r, err)
-	f.peak = max(f.peak, usage.PeakRSS)
-	log.Printf("    %s ends, after a peak of %d MiB", r.name, usage.PeakRSS>>20)
-	return r
 }
 
 func (f *fleet) terminate(r *replica) { f.fail(r, r.Stop(grace)) }
@@ -102,9 +115,23 @@ func (f *fleet) fail(r *replica, err error) {
 	}
 }
 
+// awaitCopyingStop returns once some replica, live or retired, has been seen to stop repartitioning.
+func (f *fleet) awaitCopyingStop(ctx context.Context, limit time.Duration) error {
+	stopped := func(r *replica) bool { return r.stops() > 0 }
+	for began := time.Now(); f.counts[copyingStops] == 0 && !slices.ContainsFunc(f.replicas(), stopped); {
+		if time.Since(began) > limit {
+			return fmt.Errorf("repartitioning never stopped, even in %v without faults", limit)
+		}
+		if !loop.Sleep(ctx, time.Second) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
 func (f *fleet) close() {
 	for _, r := range f.replicas() {
-		f.retire(r).Kill()
+		f.retire(r, (*replica).Kill)
 	}
 }
 

@@ -1,7 +1,8 @@
 // Command chaos runs samplers against real Kafka and Redis and two backends, and
 // breaks all of them at random. It fails if a wanted span is lost, an unwanted one
-// is sent, one is repeated that no fault explains, a commit goes back or a replica
-// exceeds its memory. It needs Linux, java, mvn and redis-server.
+// is sent, one is repeated that no fault explains, a commit goes back, or a replica
+// exceeds its memory or counts an exception that no fault explains. With
+// -mixed it also fails if repartitioning never stops. It needs Linux, java, mvn and redis-server.
 package main
 
 import (
@@ -97,6 +98,12 @@ func run(dir string, placement soak.Placement) error {
 	parts.Go(func() error { return inflict(ctx, deadline, 4, 3**window, w.backends[1].faults()) })
 	errFaults := parts.Wait()
 
+	// Each handover restarts the wait that ends repartitioning, so the faults may have prevented every stop.
+	var errCopying error
+	if placement == soak.Mixed && errFaults == nil {
+		errCopying = replicas.awaitCopyingStop(ctx, patience+2*w.timing.Cycle())
+	}
+
 	log.Print("no more faults; waiting for the commits")
 	settling, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
@@ -107,7 +114,7 @@ func run(dir string, placement soak.Placement) error {
 	repeats, errRepeats := w.repeats.check()
 	log.Print(repeats)
 	log.Print(replicas.summary())
-	return errors.Join(errFaults, errTraffic, errRepeats, errors.Join(replicas.failures...))
+	return errors.Join(errFaults, errTraffic, errRepeats, errCopying, errors.Join(replicas.failures...))
 }
 
 func report(ctx context.Context, traffic *soak.Run, replicas *fleet) {

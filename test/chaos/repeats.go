@@ -71,7 +71,7 @@ func (a *repeatAudit) arrived(request *arrival, spans []shop.SpanID) {
 	}
 }
 
-// interrupt is called as a fault begins that keeps the replicas from committing, and its result once that is over.
+// interrupt notes the start of a fault that keeps the replicas from committing. Call the function that it returns when the fault ends.
 func (a *repeatAudit) interrupt(replicas ...*replica) (over func()) {
 	var interruptions []interruption
 	for _, r := range replicas {

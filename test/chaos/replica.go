@@ -53,6 +53,34 @@ func (r *replica) watch(ctx context.Context) {
 	}
 }
 
+func (r *replica) stops() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.copyingStops
+}
+
+// peakThrough calls a function that ends the replica, and returns the most memory that the replica
+// ever had. The peak can be read only while the process lives, so it is read again and again until then.
+func (r *replica) peakThrough(end func()) (peak uint64, err error) {
+	usage, err := r.Usage()
+	peak = usage.PeakRSS
+	var reading sync.WaitGroup
+	reading.Go(func() {
+		for {
+			select {
+			case <-r.Exited():
+				return
+			case <-time.After(5 * time.Millisecond):
+				usage, _ := r.Usage() // fails once the process has ended
+				peak = max(peak, usage.PeakRSS)
+			}
+		}
+	})
+	end()
+	reading.Wait()
+	return peak, err
+}
+
 // commitAfter returns a time by which the replica had committed again after another, or the present if it never did.
 func (r *replica) commitAfter(t time.Time) time.Time {
 	r.mu.Lock()
