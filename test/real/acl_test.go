@@ -22,7 +22,7 @@ import (
 )
 
 func TestTheDocumentedACLsSuffice(t *testing.T) {
-	// The test itself comes in by the plain listener, as nobody.
+	// The test itself uses the plain listener with no login, which Kafka treats as User:ANONYMOUS.
 	kafka := startKafka(t, "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS")
 	rights := func(when ...string) []right {
 		return slices.DeleteFunc(documentedRights(t), func(r right) bool { return !slices.Contains(when, r.when) })

@@ -103,7 +103,7 @@ func TestOfThreeBrokersOneIsKilledAndAnotherStopped(t *testing.T) {
 		}
 	}
 	for _, r := range replicas {
-		if n := keyed.metric(r, "exceptions_total"); n != 0 {
+		if n := metric(t, r, "exceptions_total"); n != 0 {
 			t.Errorf("%s counts %v exceptions", r.LogFile, n)
 		}
 	}
@@ -113,18 +113,19 @@ func TestOfThreeBrokersOneIsKilledAndAnotherStopped(t *testing.T) {
 // every partition of some topics. Each is read by the group of the same name.
 func awaitCommitsPastTheEnd(t *testing.T, admin *kadm.Client, topics ...string) {
 	t.Helper()
-	var ends kadm.ListedOffsets
-	testbed.Eventually(t, "every partition to have a leader", func() bool {
-		var err error
-		ends, err = admin.ListEndOffsets(t.Context(), topics...)
-		return err == nil && ends.Error() == nil
-	})
-	ends.Each(func(end kadm.ListedOffset) {
-		testbed.Eventually(t, fmt.Sprintf("the commit of %s/%d to pass %d", end.Topic, end.Partition, end.Offset), func() bool {
-			commits, _ := admin.FetchOffsets(t.Context(), end.Topic) // none while the coordinator moves
-			return commits[end.Topic][end.Partition].At > end.Offset
+	ends := map[string]testbed.Ends{}
+	for _, topic := range topics {
+		testbed.Eventually(t, "every partition of "+topic+" to have a leader", func() bool {
+			var err error
+			ends[topic], err = testbed.ListEnds(t.Context(), admin, topic)
+			return err == nil
 		})
-	})
+	}
+	for _, topic := range topics {
+		testbed.Eventually(t, "every commit of "+topic+" to pass the end", func() bool {
+			return ends[topic].All(t.Context(), topic, func(p testbed.Position) bool { return p.Commit > p.End })
+		})
+	}
 }
 
 // awaitPreferredLeaders waits until all replicas are in sync, and each partition is led by the broker that first led it.

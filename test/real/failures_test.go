@@ -69,16 +69,9 @@ func (d *drill) awaitOwning(partitions float64, replicas ...*servers.Sampler) {
 	d.t.Helper()
 	for _, r := range replicas {
 		testbed.Eventually(d.t, fmt.Sprint("a replica to own ", partitions, " partitions"), func() bool {
-			return d.metric(r, "partitions_owned") == partitions
+			return metric(d.t, r, "partitions_owned") == partitions
 		})
 	}
-}
-
-func (d *drill) metric(r *servers.Sampler, name string) float64 {
-	d.t.Helper()
-	metrics, err := servers.Scrape(d.t.Context(), r.URL)
-	testbed.Check(d.t, err)
-	return metrics.Sum("tailrace_" + name)
 }
 
 func (d *drill) startTraffic(placement soak.Placement) *soak.Run {
@@ -137,7 +130,7 @@ func TestAReplicaIsKilledWhileItRepartitions(t *testing.T) {
 	traffic := d.startTraffic(soak.Unkeyed)
 	d.awaitProgress(traffic)
 	d.awaitOwning(drillPartitions/2, victim, survivor)
-	if d.metric(victim, "repartitioning") != 1 {
+	if metric(t, victim, "repartitioning") != 1 {
 		t.Fatal("the replica does not repartition")
 	}
 	victim.Kill()
@@ -155,14 +148,14 @@ func TestRepartitioningComesAndGoesUnderLoad(t *testing.T) {
 	for _, cause := range []string{"another hash", "unkeyed records"} {
 		for _, replicas := range []float64{2, 0} {
 			testbed.Eventually(t, fmt.Sprintf("%v replicas to repartition after %s", replicas, cause), func() bool {
-				return d.metric(a, "repartitioning")+d.metric(b, "repartitioning") == replicas
+				return metric(t, a, "repartitioning")+metric(t, b, "repartitioning") == replicas
 			})
 		}
 	}
 	if tally := d.finish(traffic); tally.Repeated > 0 {
 		t.Errorf("no replica was killed, yet %d spans were repeated", tally.Repeated)
 	}
-	if n := d.metric(a, "exceptions_total") + d.metric(b, "exceptions_total"); n != 0 {
+	if n := metric(t, a, "exceptions_total") + metric(t, b, "exceptions_total"); n != 0 {
 		t.Errorf("the replicas count %v exceptions", n)
 	}
 }
@@ -216,7 +209,7 @@ func TestAbortedTransactionsUnderEachOfKafkasCodecs(t *testing.T) {
 	ends, err := admin.ListEndOffsets(t.Context(), d.topic)
 	testbed.Check(t, err)
 	testbed.Eventually(t, "the commit to pass the last marker", func() bool {
-		committed := d.metric(sampler, "partition_committed_offset")
+		committed := scrape(t, sampler).Sum("tailrace_partition_committed_offset")
 		ends.Each(func(end kadm.ListedOffset) { committed -= float64(end.Offset) })
 		return committed >= 0
 	})

@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"flag"
 	"fmt"
-	"net/http"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/chromedp/chromedp"
 	"github.com/twmb/franz-go/pkg/kgo"
-	commonpb "go.opentelemetry.io/proto/otlp/common/v1"
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
 	"github.com/tailrace/tailrace/api"
@@ -30,21 +28,12 @@ import (
 
 const lookupRules = "decision_wait: 1s\npolicies: [{name: errors, type: status_code, status_code: {status_codes: [ERROR]}}]"
 
-func startLookup(t *testing.T, config, settings string) *servers.Sampler {
+func startLookup(t testing.TB, config, settings string) *servers.Sampler {
 	t.Helper()
 	lookup, err := servers.Launch{Dir: t.TempDir(), Config: config}.Lookup(t.Context(), settings)
 	testbed.Check(t, err)
 	t.Cleanup(func() { finish(t, lookup.Process) })
 	return lookup
-}
-
-func awaitSettled(t *testing.T, sampler *servers.Sampler, spans int) {
-	t.Helper()
-	testbed.Eventually(t, "every span to be settled and committed", func() bool {
-		metrics, err := servers.Scrape(t.Context(), sampler.URL)
-		testbed.Check(t, err)
-		return metrics.Sum("tailrace_spans_settled_total") == float64(spans) && metrics.Sum("tailrace_partition_uncommitted_records") == 0
-	})
 }
 
 func TestLookupPageInChromium(t *testing.T) {
@@ -61,13 +50,10 @@ backends: [{name: apm, endpoint: "http://%s", trace_statements: ['delete_key(spa
 
 	traces := slices.DeleteFunc(shop.New(shop.Options{Seed: 1}).Take(50, time.Now()), func(t shop.Trace) bool { return len(t.Fragments) < 3 })
 	ours, theirs := traces[0], traces[1]
-	text := func(key, value string) *commonpb.KeyValue {
-		return &commonpb.KeyValue{Key: key, Value: &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: value}}}
-	}
 	producer := testbed.Producer(t, []string{kafka.Addr}, topic)
 	for tenant, trace := range map[string]shop.Trace{"web": ours, "bank": theirs} {
 		root := trace.Fragments[0].Spans()[0]
-		root.Name, root.Attributes = markup, []*commonpb.KeyValue{text("<b>key", markup), text("customer.id", "42"), text("user.email", "ada@example.com")}
+		root.Name, root.Attributes = markup, testbed.Attributes("<b>key="+markup, "customer.id=42", "user.email=ada@example.com")
 		root.Events = []*tracepb.Span_Event{{Name: "<i>retry", TimeUnixNano: root.GetStartTimeUnixNano() + 1e6}}
 		records := fakes.Keyed(trace.Fragments...)
 		for _, r := range records {
@@ -134,21 +120,18 @@ func (b tab) awaitAddress(pattern string) {
 }
 
 var (
-	lookupSpans      = flag.Int("lookup-spans", 0, "measure lookups by ID among up to this many spans, which all go to disk")
+	lookupSpans      = flag.Int("lookup-spans", 1_000_000, "measure lookups by ID among up to this many spans, which all go to disk")
 	lookupPartitions = flag.Int("lookup-partitions", 12, "the partitions for -lookup-spans")
 )
 
-// This is a measurement, which fails only on a wrong answer. It reports at a quarter, a half and all of the spans.
-func TestLookupAmongManySpans(t *testing.T) {
-	if *lookupSpans == 0 {
-		t.Skip("needs -lookup-spans")
-	}
-	kafka, backend := sharedKafka(t), testbed.Backend(t, fakes.BackendOptions{})
-	topic := newTopic(t, kafka, int32(*lookupPartitions))
+// BenchmarkLookupAmongManySpans reports at a quarter, a half and all of the spans. Run it with -benchtime 20x.
+func BenchmarkLookupAmongManySpans(b *testing.B) {
+	kafka, backend := sharedKafka(b), testbed.Backend(b, fakes.BackendOptions{})
+	topic := newTopic(b, kafka, int32(*lookupPartitions))
 	config := fmt.Sprintf("kafka: {brokers: [%q], topics: [%[2]q], group_id: %[2]q}\nrules_file: %q\nbackends: [{endpoint: 'http://%s'}]",
-		kafka.Addr, topic, writeFile(t, filepath.Join(t.TempDir(), "rules.yaml"), lookupRules), backend.Addr)
-	sampler, lookup := startSampler(t, config), startLookup(t, config, "")
-	producer := testbed.Producer(t, []string{kafka.Addr}, topic, kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.ProducerLinger(20*time.Millisecond))
+		kafka.Addr, topic, writeFile(b, filepath.Join(b.TempDir(), "rules.yaml"), lookupRules), backend.Addr)
+	sampler, lookup := startSampler(b, config), startLookup(b, config, "")
+	producer := testbed.Producer(b, []string{kafka.Addr}, topic, kgo.ProducerBatchCompression(kgo.SnappyCompression()), kgo.ProducerLinger(20*time.Millisecond))
 
 	// Generating traces costs more than all the rest, so a few thousand are written again and again under new IDs.
 	models := shop.New(shop.Options{Seed: 1, ErrorShare: 0.002, HealthShare: 0.1}).Take(5000, time.Now())
@@ -171,28 +154,33 @@ func TestLookupAmongManySpans(t *testing.T) {
 					probes = append(probes, shop.Trace{ID: id, SpanIDs: model.SpanIDs})
 				}
 			}
-			testbed.Check(t, producer.SendRecords(t.Context(), records...))
+			testbed.Check(b, producer.SendRecords(b.Context(), records...))
 		}
-		awaitSettled(t, sampler, spans)
+		awaitSettled(b, sampler, spans)
 
-		const samples = 20
-		var hits []time.Duration
-		for i := range samples {
-			probe, began := probes[i*(len(probes)-1)/(samples-1)], time.Now()
-			body, err := servers.Get(t.Context(), lookup.URL+"/api/traces/"+probe.ID.String())
-			hits = append(hits, time.Since(began).Round(time.Millisecond))
-			if testbed.Check(t, err); strings.Count(string(body), `"startTimeUnixNano"`) != len(probe.SpanIDs) {
-				t.Fatalf("%s is not whole: %s", probe.ID, body)
-			}
+		b.Run(fmt.Sprint("spans=", size), func(b *testing.B) { timeLookups(b, lookup.URL, probes) })
+	}
+}
+
+// timeLookups asks in turn for twenty traces from all parts of the topic, and then once for a trace that does not exist.
+func timeLookups(b *testing.B, url string, probes []shop.Trace) {
+	const samples = 20
+	var hits []time.Duration
+	for b.Loop() {
+		probe, began := probes[len(hits)%samples*(len(probes)-1)/(samples-1)], time.Now()
+		body, err := servers.Get(b.Context(), url+"/api/traces/"+probe.ID.String())
+		hits = append(hits, time.Since(began))
+		if testbed.Check(b, err); strings.Count(string(body), `"startTimeUnixNano"`) != len(probe.SpanIDs) {
+			b.Fatalf("%s is not whole: %s", probe.ID, body)
 		}
-		slices.Sort(hits)
-		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, lookup.URL+"/api/traces/ff", nil)
-		testbed.Check(t, err)
-		began := time.Now()
-		response, err := http.DefaultClient.Do(request)
-		testbed.Check(t, err)
-		testbed.Check(t, response.Body.Close())
-		t.Logf("%d spans, %d traces, %d partitions: found in %v (median), %v (slowest of %d); %s in %v", spans, traces, *lookupPartitions,
-			hits[samples/2], hits[samples-1], samples, response.Status, time.Since(began).Round(time.Millisecond))
+	}
+	began := time.Now()
+	_, err := servers.Get(b.Context(), url+"/api/traces/ff")
+	missing := time.Since(began)
+	testbed.WantError(b, "a trace that does not exist", err, "404")
+
+	slices.Sort(hits)
+	for unit, d := range map[string]time.Duration{"median-ms": hits[len(hits)/2], "slowest-ms": hits[len(hits)-1], "missing-ms": missing} {
+		b.ReportMetric(float64(d.Milliseconds()), unit)
 	}
 }

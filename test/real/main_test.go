@@ -37,7 +37,7 @@ func TestMain(m *testing.M) {
 
 // sharedKafka starts the shared broker on first use. A test that stops or
 // reconfigures its broker calls startKafka instead.
-func sharedKafka(t *testing.T) *servers.Kafka {
+func sharedKafka(t testing.TB) *servers.Kafka {
 	t.Helper()
 	shared.once.Do(func() {
 		shared.kafka, shared.err = servers.StartKafka(context.Background(), shared.dir, servers.KafkaOptions{})
@@ -47,7 +47,7 @@ func sharedKafka(t *testing.T) *servers.Kafka {
 }
 
 // newTopic creates a topic with a name of its own, which also serves as a group ID.
-func newTopic(t *testing.T, kafka *servers.Kafka, partitions int32) string {
+func newTopic(t testing.TB, kafka *servers.Kafka, partitions int32) string {
 	t.Helper()
 	topic := "spans-" + rand.Text()[:8]
 	testbed.Check(t, kafka.CreateTopic(t.Context(), topic, partitions))
@@ -79,7 +79,7 @@ func startCollector(t *testing.T, launch servers.Launch) *servers.Process {
 	return collector
 }
 
-func startSampler(t *testing.T, config string, env ...string) *servers.Sampler {
+func startSampler(t testing.TB, config string, env ...string) *servers.Sampler {
 	t.Helper()
 	sampler, err := servers.Launch{Dir: t.TempDir(), Config: config, Env: env}.Sampler(t.Context())
 	testbed.Check(t, err)
@@ -87,8 +87,32 @@ func startSampler(t *testing.T, config string, env ...string) *servers.Sampler {
 	return sampler
 }
 
+func scrape(t testing.TB, sampler *servers.Sampler) servers.Metrics {
+	t.Helper()
+	metrics, err := servers.Scrape(t.Context(), sampler.URL)
+	testbed.Check(t, err)
+	return metrics
+}
+
+// metric returns tailrace_<name>, and fails the test if the sampler has no such series.
+func metric(t testing.TB, sampler *servers.Sampler, name string, labels ...string) float64 {
+	t.Helper()
+	value, err := scrape(t, sampler).Value("tailrace_"+name, labels...)
+	testbed.Check(t, err)
+	return value
+}
+
+func awaitSettled(t testing.TB, sampler *servers.Sampler, spans int) {
+	t.Helper()
+	testbed.Eventually(t, "every span to be settled and committed", func() bool {
+		metrics := scrape(t, sampler)
+		uncommitted, err := metrics.Value("tailrace_partition_uncommitted_records")
+		return metrics.Sum("tailrace_spans_settled_total") == float64(spans) && err == nil && uncommitted == 0
+	})
+}
+
 // finish kills a process, and shows the end of its log if the test failed.
-func finish(t *testing.T, process *servers.Process) {
+func finish(t testing.TB, process *servers.Process) {
 	t.Helper()
 	process.Kill()
 	if t.Failed() {

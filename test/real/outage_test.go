@@ -45,15 +45,10 @@ memory_limit_mib: %d
 `, broker.ListenAddrs()[0], writeFile(t, filepath.Join(t.TempDir(), "rules.yaml"),
 		"{decision_wait: 500ms, remember_for: 1s, policies: [{name: all, type: always_sample}]}"), down.Addr, up.Addr, limit>>20)
 	producer := testbed.Producer(t, broker.ListenAddrs(), "spans", kgo.ProducerBatchCompression(kgo.SnappyCompression()))
-	committed := func() (sum int) {
-		commits, _ := kadm.NewClient(producer.Client).FetchOffsets(t.Context(), "outage") // none before the first
-		commits.Each(func(commit kadm.OffsetResponse) { sum += int(commit.At) })
-		return sum
-	}
-	metric := func(s *servers.Sampler, name string, labels ...string) float64 {
-		metrics, err := servers.Scrape(t.Context(), s.URL)
+	uncommitted := func() int {
+		records, err := testbed.Uncommitted(t.Context(), kadm.NewClient(producer.Client), "outage", "spans")
 		testbed.Check(t, err)
-		return metrics.Sum("tailrace_"+name, labels...)
+		return int(records)
 	}
 	peak := func(s *servers.Sampler) uint64 {
 		usage, err := s.Usage()
@@ -63,7 +58,7 @@ memory_limit_mib: %d
 	stop := func(s *servers.Sampler) {
 		t.Helper()
 		t.Logf("a replica ends with a peak of %d MiB", peak(s)>>20)
-		if exceptions := metric(s, "exceptions_total"); exceptions != 0 || peak(s) > limit {
+		if exceptions := metric(t, s, "exceptions_total"); exceptions != 0 || peak(s) > limit {
 			t.Errorf("%v exceptions, and a peak of %d of %d MiB", exceptions, peak(s)>>20, limit>>20)
 		}
 		testbed.Check(t, s.Stop(30*time.Second))
@@ -87,7 +82,7 @@ memory_limit_mib: %d
 	if peak(sampler) > peakHalfway+limit/10 {
 		t.Errorf("the second half of the outage took the peak from %d to %d MiB", peakHalfway>>20, peak(sampler)>>20)
 	}
-	if n := committed(); n != 0 {
+	if n := len(written) - uncommitted(); n != 0 {
 		t.Errorf("the commits have passed %d records that a backend is owed", n)
 	}
 	stop(sampler)
@@ -95,14 +90,14 @@ memory_limit_mib: %d
 	// The next replica learns from the journal what is owed, and is itself replaced while it catches up.
 	sampler = startSampler(t, config)
 	testbed.Eventually(t, "the metrics to show which backend is owed", func() bool {
-		return metric(sampler, "owed_age_seconds", "backend=down") > 1 && metric(sampler, "export_blocked", "backend=down") == 1 &&
-			metric(sampler, "owed_age_seconds", "backend=up") == 0 && metric(sampler, "export_blocked", "backend=up") == 0
+		return scrape(t, sampler).Sum("tailrace_owed_age_seconds", "backend=down") > 1 && metric(t, sampler, "export_blocked", "backend=down") == 1 &&
+			metric(t, sampler, "owed_age_seconds", "backend=up") == 0 && metric(t, sampler, "export_blocked", "backend=up") == 0
 	})
 	down.SetHook(nil)
 	testbed.Eventually(t, "a third of what is owed", func() bool { return down.Totals().Spans > len(written)/3 })
 	stop(sampler)
 	sampler = startSampler(t, config)
-	testbed.Eventually(t, "the commits to reach the end", func() bool { return committed() == len(written) })
+	testbed.Eventually(t, "the commits to reach the end", func() bool { return uncommitted() == 0 })
 	stop(sampler)
 
 	for name, backend := range map[string]*fakes.Backend{"that was down": down, "that worked": up} {

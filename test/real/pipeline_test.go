@@ -56,11 +56,7 @@ backends: [{endpoint: %q, tls: {insecure: true}}]
 	const orders = 200
 	failed := takeOrders(t, tier1, orders)
 
-	testbed.Eventually(t, "every span to be settled and committed", func() bool {
-		metrics, err := servers.Scrape(t.Context(), sampler.URL)
-		testbed.Check(t, err)
-		return metrics.Sum("tailrace_spans_settled_total") == 3*orders && metrics.Sum("tailrace_partition_uncommitted_records") == 0
-	})
+	awaitSettled(t, sampler, 3*orders)
 	testbed.Eventually(t, "the collector to pass the failed traces on", func() bool { return ledger.Has(failed...) })
 	testbed.Check(t, sampler.Stop(10*time.Second))
 	if audit := ledger.Audit(failed); !audit.Clean() {

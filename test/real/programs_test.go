@@ -48,7 +48,7 @@ func readFile(t *testing.T, path ...string) string {
 }
 
 // writeFile creates any missing directories, and returns the path.
-func writeFile(t *testing.T, path, content string) string {
+func writeFile(t testing.TB, path, content string) string {
 	t.Helper()
 	testbed.Check(t, os.MkdirAll(filepath.Dir(path), 0o700))
 	testbed.Check(t, os.WriteFile(path, []byte(content), 0o600))

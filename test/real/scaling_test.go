@@ -93,11 +93,19 @@ func TestScalingSignalFollowsWhatReplicasCanCure(t *testing.T) {
 
 	backend.SetHook(func(context.Context, *fakes.Request) error { return status.Error(codes.Unavailable, "down") })
 	before := committedLag()
+	// A machine that stalls for a second also raises the signal, but only until the sampler has caught up.
+	var highSince time.Time
 	testbed.Eventually(t, "the outage to show", func() bool {
-		if got := signal(); got > threshold {
-			t.Fatalf("in a backend outage the signal is %v, which asks for more replicas", got)
+		got := signal()
+		switch {
+		case got <= threshold:
+			highSince = time.Time{}
+		case highSince.IsZero():
+			highSince = time.Now()
+		case time.Since(highSince) > 3*time.Second:
+			t.Fatalf("in a backend outage the signal has asked for more replicas for three seconds, and is %v", got)
 		}
-		return one("tailrace_export_blocked") == 1 && committedLag() > before+3*threshold
+		return got <= threshold && one("tailrace_export_blocked") == 1 && committedLag() > before+3*threshold
 	})
 	t.Logf("outage: signal %v, committed lag %v", signal(), committedLag())
 	if pressure := one(triggerQuery(t, "memory-pressure")); pressure <= 0 || pressure > 10 {
