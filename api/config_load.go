@@ -139,9 +139,13 @@ func (c *checker) clientTLS(t *ClientTLS) {
 // secret checks a value that may be given inline or in a file, and reports whether it is given.
 func (c *checker) secret(inline *Secret, file *string) bool {
 	c.file(file)
+	inline.trimNewline()
 	c.Require(*inline == "" || *file == "", file, "cannot be set together with %s", c.Path(inline))
 	return *inline != "" || *file != ""
 }
+
+// trimNewline is for a variable that Kubernetes filled from a file.
+func (s *Secret) trimNewline() { *s = Secret(strings.TrimRight(string(*s), "\r\n")) }
 
 func (c *checker) file(paths ...*string) {
 	for _, path := range paths {

@@ -3,6 +3,7 @@ package api
 import (
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 )
@@ -84,8 +85,11 @@ func (c *checker) lookup(l *Lookup, backends []Backend) {
 	c.Require(len(l.Callers) == 0 || !l.SendWithoutLogin, &l.SendWithoutLogin, "has no effect with callers; give one of them send: true")
 	c.Require(l.Timeout > 0, &l.Timeout, "must be above zero")
 	if !c.Written(&l.TraceStatements) {
-		for _, b := range backends {
-			l.TraceStatements = append(l.TraceStatements, b.TraceStatements...)
+		for i, b := range backends {
+			// A list that several backends share must apply once, or a value would be hashed twice.
+			if !slices.ContainsFunc(backends[:i], func(other Backend) bool { return slices.Equal(other.TraceStatements, b.TraceStatements) }) {
+				l.TraceStatements = append(l.TraceStatements, b.TraceStatements...)
+			}
 		}
 	}
 

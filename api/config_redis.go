@@ -98,6 +98,7 @@ func (c *checker) redis(r *Redis) {
 	}
 	c.Require(len(r.Addresses) == 0 || r.Mode != RedisStandalone, &r.Addresses, "needs mode: sentinel or mode: cluster")
 	if r.Mode == RedisSentinel {
+		r.Sentinel.Password.trimNewline()
 		c.Require(r.Sentinel.MasterName != "", &r.Sentinel.MasterName, "is required in sentinel mode")
 	} else {
 		c.Require(r.Sentinel == Sentinel{}, &r.Sentinel, "needs mode: sentinel")

@@ -72,8 +72,9 @@ func (c *checker) routing(b *Backend, t Tenant) {
 		b.setTenantHeader(t.Header)
 	}
 	for _, list := range []*[]string{&b.Only.Tenants, &b.Only.Policies} {
-		c.Require(len(*list) > 0 || !c.Written(list), list, "is empty; leave it out to send everything")
+		c.Require(len(*list) > 0 || !c.Mentioned(list), list, "is empty; leave it out to send everything")
 	}
+	c.Require(c.Written(&b.Only) || !c.Mentioned(&b.Only), &b.Only, "is empty; leave it out to send everything")
 	for i := range b.Only.Tenants {
 		c.tenantName(&b.Only.Tenants[i])
 	}

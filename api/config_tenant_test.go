@@ -22,12 +22,24 @@ func TestABackendsTenantHeader(t *testing.T) {
 	}
 }
 
+func TestLookupAppliesStatementsThatBackendsShareOnce(t *testing.T) {
+	cfg, err := ParseConfig([]byte(`backends:
+- {name: a, endpoint: 'a:1', trace_statements: [x, y]}
+- {name: b, endpoint: 'b:1', trace_statements: [x, y]}
+- {name: c, endpoint: 'c:1', trace_statements: [z]}`), "")
+	if got := strings.Join(cfg.Lookup.TraceStatements, ""); err != nil || got != "xyz" {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestTenantFaults(t *testing.T) {
 	for document, want := range map[string]string{
 		"tenant: {header: 'X Team'}":                                       "tenant.header: a header name has only",
 		"tenant: {default: 'équipe'}":                                      "tenant.default: a tenant's name must be printable ASCII",
 		"backends: [{endpoint: 'apm:4317', tenant_header: Authorization}]": "tenant_header: names a header that the protocol uses",
 		"backends: [{endpoint: 'apm:4317', only: {policies: []}}]":         "only.policies: is empty",
+		"backends:\n- endpoint: apm:4317\n  only:\n    tenants:\n":         "only.tenants: is empty",
+		"backends:\n- endpoint: apm:4317\n  only:\n":                       "only: is empty",
 		"backends: [{endpoint: 'apm:4317', only: {tenants: ['']}}]":        "must be 1 to 150 bytes long",
 	} {
 		if _, err := ParseConfig([]byte(document), ""); err == nil || !strings.Contains(err.Error(), want) {

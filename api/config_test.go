@@ -170,6 +170,25 @@ func TestBackendFromTheSDKVariables(t *testing.T) {
 	testbed.WantError(t, "JSON", parseConfig(t, "").CheckRunnable(), "OTEL_EXPORTER_OTLP_PROTOCOL: must be grpc or http/protobuf")
 }
 
+func TestAMistypedSecretIsNotQuoted(t *testing.T) {
+	for _, settings := range []string{
+		"headers: {api-key:hunter2}", "headers: {authorization=Bearer hunter2}", "auth: {basicauth: {username: u, password: abc,hunter2}}",
+	} {
+		_, err := api.ParseConfig([]byte("backends: [{endpoint: 'h:1', "+settings+"}]"), ".")
+		if err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "has no value") {
+			t.Errorf("%s: %v", settings, err)
+		}
+	}
+}
+
+func TestASecretFromAVariableLosesItsNewline(t *testing.T) {
+	t.Setenv("TOKEN", "hunter2\r\n")
+	cfg := parseConfig(t, "gateway: {bearer_token: '${env:TOKEN}'}\nredis: {url: 'redis://h', password: '${env:TOKEN}'}")
+	if got := string(cfg.Gateway.BearerToken + cfg.Redis.Password); got != "hunter2hunter2" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestPrintingAConfigShowsNoSecret(t *testing.T) {
 	cfg := parseConfig(t, `
 kafka: {auth: {sasl: {mechanism: plain, username: u, password: hunter2}}}

@@ -32,7 +32,7 @@ type decoder struct{ Faults }
 func (d *decoder) failf(at place, format string, args ...any) { d.Add(at.errorf(format, args...)) }
 
 func (d *decoder) decode(n *Node, v reflect.Value, at place) {
-	at.written = n.Kind != NullNode
+	at.written, at.mentioned = n.Kind != NullNode, true
 	d.record(v, at)
 	switch {
 	case v.Type() == reflect.TypeFor[*Node]():
@@ -112,9 +112,16 @@ func (d *decoder) decodeList(n *Node, v reflect.Value, at place) {
 	}
 }
 
+// isBare reports whether nothing follows a key. Such a key may be a mistyped secret, so no message quotes it.
+func isBare(n *Node) bool { return n.Kind == NullNode && n.Text == "" }
+
 func (d *decoder) decodeMap(n *Node, v reflect.Value, at place) {
 	v.Set(reflect.MakeMapWithSize(v.Type(), len(n.Fields)))
 	for _, f := range n.Fields {
+		if isScalar(v.Type().Elem()) && isBare(f.Value) {
+			d.failf(at.onLine(f.Line), "an entry has no value; write name: value, with a space after the colon")
+			continue
+		}
 		value := reflect.New(v.Type().Elem()).Elem()
 		d.decode(f.Value, value, at.child(f.Key, f.Line))
 		v.SetMapIndex(reflect.ValueOf(f.Key).Convert(v.Type().Key()), value)
@@ -128,12 +135,13 @@ func (d *decoder) decodeStruct(n *Node, v reflect.Value, at place) {
 			d.decodeSetting(f.Value, known[i], at.child(f.Key, f.Line))
 			continue
 		}
-		keyAt := at
-		keyAt.line = int32(f.Line)
+		keyAt := at.onLine(f.Line)
 		if key, _, glued := strings.Cut(f.Key, ":"); glued { // what follows may be a secret
 			d.failf(keyAt, "a space must follow the colon after %q", key)
 		} else if closest, ok := Closest(f.Key, keys); ok {
 			d.failf(keyAt, "unknown key %q; did you mean %q?", f.Key, closest)
+		} else if isBare(f.Value) {
+			d.failf(keyAt, "an unknown key has no value; if it is the rest of a value with a comma, put that value in quotes")
 		} else {
 			d.failf(keyAt, "unknown key %q; the keys here are %s", f.Key, strings.Join(keys, ", "))
 		}

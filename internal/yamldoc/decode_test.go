@@ -102,6 +102,7 @@ func TestDecodeRefuses(t *testing.T) {
 		"size: 1\nlabel: 'a\n\nopen: no":                "line 2: not valid",
 		"size: 1\ntags: [a\n\nopen: no":                 "that starts on line 2",
 		"tags: ${env:NONE:-[hunter2, b}":                "the value of ${env:NONE} is not a list",
+		"tags: ${env:NONE:-${env:N}}":                   "cannot hold another",
 		"tags: ${env:NONE:-'hunter2','b'}":              "is not a list",
 		"tags: ${env:NONE:-[[hunter2]]}":                "expected a single value",
 		"inner:\n\t- size: 1":                           "line 2 has a tab",

@@ -37,6 +37,10 @@ func (n *Node) expand() {
 			return ""
 		}
 		name, fallback := m[1], m[2]
+		if strings.Contains(fallback, "${") {
+			n.envErr = errors.New("the default in ${env:NAME:-default} cannot hold another ${")
+			return ""
+		}
 		n.reference = "${env:" + name + "}"
 		value, set := os.LookupEnv(name)
 		switch {

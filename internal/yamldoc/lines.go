@@ -43,6 +43,9 @@ func (l Lines) Path(part any) string { return l[part].path() }
 // Written reports whether the document gives a part a value.
 func (l Lines) Written(part any) bool { return l[part].written }
 
+// Mentioned reports whether the document has a part's key, even with no value.
+func (l Lines) Mentioned(part any) bool { return l[part].mentioned }
+
 // Name gives a path to a part that came from no document.
 func (l Lines) Name(part any, path string) { l[part] = place{key: path} }
 
@@ -92,15 +95,20 @@ func (l Lines) record(v reflect.Value, at place) {
 
 // A place points to its parent in place of holding a path, since there is one for every value and few are ever shown.
 type place struct {
-	parent  *place
-	key     string
-	item    int32 // from 1, for an item of a list
-	line    int32
-	written bool
+	parent             *place
+	key                string
+	item               int32 // from 1, for an item of a list
+	line               int32
+	written, mentioned bool
 }
 
 func (p *place) child(key string, line int) place {
 	return place{parent: p, key: key, line: int32(line)}
+}
+
+func (p place) onLine(line int) place {
+	p.line = int32(line)
+	return p
 }
 
 func (p place) path() string {
