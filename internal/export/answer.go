@@ -131,7 +131,7 @@ func (q *queue) fail(sent *batch, a transport.Answer, alone, backendFailed bool,
 	for _, it := range sent.items {
 		it.suspect = it.suspect || alone && a.Reached || a.Class == transport.TimedOut && q.accepted > sent.number
 	}
-	aboutData := a.Class == transport.Failed && othersSucceed && (!q.down() || q.accepted == 0)
+	aboutData := a.Class == transport.Failed && !a.Unauthenticated && othersSucceed && (!q.down() || q.accepted == 0)
 
 	result := unchanged
 	if backendFailed && b.backOff(sent, a, now) {

@@ -75,7 +75,8 @@ func TestABadTraceIsHeldUntilAnotherSucceedsHoweverLate(t *testing.T) {
 }
 
 func TestATraceThatIsAlwaysToBeRetriedHoldsOnlyItself(t *testing.T) {
-	for name, answer := range map[string]script{"unavailable": always(unavailable), "hanging": hang} {
+	unknownKey := transport.Answer{Class: transport.Failed, Reached: true, Unauthenticated: true} // as from some servers while a key is rotated
+	for name, answer := range map[string]script{"unavailable": always(unavailable), "hanging": hang, "unknown key": always(unknownKey)} {
 		inBubble(t, name, func(t *testing.T) {
 			traces := traffic(1, 160, 0)
 			apm := backendNamed("apm", when(holding(traces[0]), answer))

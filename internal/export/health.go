@@ -24,7 +24,7 @@ func (h *health) note(a transport.Answer, tenant string, now time.Time) {
 	}
 	f := &api.BackendFailure{Time: now, Code: a.Code, Rejected: max(a.Rejected, 0), Check: a.Hint}
 	// Anyone may read the status page, and a backend that objects to spans may quote them.
-	if !a.Reached || a.Unauthenticated || a.Class == transport.Retryable || a.Class == transport.TimedOut {
+	if !a.Reached || a.Unauthenticated || a.Class == transport.TimedOut {
 		f.Message = a.Message
 	}
 	if tenant != "" && a.Reached {

@@ -25,7 +25,8 @@ func TestAFailureQuotesNoSpanAndNoTenant(t *testing.T) {
 	for answer, want := range map[transport.Answer]string{
 		{Class: transport.Failed, Reached: true, Message: "bad value ann@example.com"}:          "",
 		{Class: transport.Accepted, Reached: true, Rejected: 1, Message: "bad ann@example.com"}: "",
-		{Class: transport.Retryable, Reached: true, Message: "acme is over its rate"}:           "… is over its rate",
+		{Class: transport.Retryable, Reached: true, Message: "cannot store ann@example.com"}:    "",
+		{Unauthenticated: true, Reached: true, Message: "acme has no such key"}:                 "… has no such key",
 		{Class: transport.Retryable, Message: "connection refused"}:                             "connection refused",
 	} {
 		var h health

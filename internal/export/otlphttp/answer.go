@@ -55,7 +55,7 @@ func classify(status int, header http.Header, body []byte, now time.Time) transp
 	}
 	mediaType, _, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	switch {
-	case status/100 == 2 && mediaType == "text/html" && len(body) > 0:
+	case status/100 == 2 && isPage(mediaType, body):
 		// A login page or a user interface answers 200 to anything, and stores nothing.
 		a.Message, a.Hint = "the answer is a web page, and no acknowledgement", "the endpoint's path and port, and any proxy that wants a login"
 		return a
@@ -83,6 +83,10 @@ func classify(status int, header http.Header, body []byte, now time.Time) transp
 		a.BlamesData = status == http.StatusBadRequest
 	}
 	return a
+}
+
+func isPage(mediaType string, body []byte) bool {
+	return len(body) > 0 && (strings.Contains(mediaType, "html") || strings.HasPrefix(http.DetectContentType(body), "text/html"))
 }
 
 // decode reads protobuf, or the JSON that some backends answer with whatever they were sent.

@@ -110,8 +110,11 @@ func (c *client) post(ctx context.Context, headers map[string]string, body []byt
 		return noAnswer(err, reached.Load())
 	}
 	defer response.Body.Close()
-	const maxResponse = 4 << 20                                        // as OTLP recommends
-	reply, _ := io.ReadAll(io.LimitReader(response.Body, maxResponse)) // the status alone is the acknowledgement
+	const maxResponse = 4 << 20 // as OTLP recommends
+	reply, err := io.ReadAll(io.LimitReader(response.Body, maxResponse))
+	if err != nil && response.StatusCode/100 == 2 { // the rest might have been a login page, or a partial success
+		return noAnswer(err, true)
+	}
 	return classify(response.StatusCode, response.Header, reply, time.Now())
 }
 

@@ -61,6 +61,8 @@ func TestClassify(t *testing.T) {
 		{202, []string{"Content-Type", "text/plain"}, "Accepted", answer{Class: transport.Accepted}},
 		{200, nil, "\x0a\x07\x08\x03\x12\x03old", answer{Class: transport.Accepted, Rejected: 3, Message: "old"}},
 		{200, []string{"Content-Type", json}, `{"partialSuccess": {"rejectedSpans": "3"}, "x": 1}`, answer{Class: transport.Accepted, Rejected: 3}},
+		{200, []string{"Content-Type", "text/plain"}, "\n<!DOCTYPE html>Sign in", answer{Class: transport.Failed, Message: "web page"}},
+		{200, []string{"Content-Type", "application/xhtml+xml"}, "<?xml", answer{Class: transport.Failed, Message: "web page"}},
 		{200, []string{"Content-Type", "text/html"}, "<h1>Sign in", answer{Class: transport.Failed, Message: "web page"}},
 		{307, []string{"Location", "https://u:p@other/in?key=k"}, "", answer{Class: transport.Failed, Message: "to https://other/in"}},
 		{400, []string{"Content-Type", contentType}, "\x08\x03\x12\x03bad", answer{Class: transport.Failed, BlamesData: true, Message: "bad"}},
@@ -104,6 +106,24 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 	other := serve(t, func(http.ResponseWriter, *http.Request) { t.Error("the redirect was followed") })
 	config := serve(t, http.RedirectHandler(other.TracesEndpoint, http.StatusTemporaryRedirect).ServeHTTP)
 	if a := connect(t, config).Send(t.Context(), oneResource); a.Class != transport.Failed || a.BlamesData {
+		t.Errorf("%#v", a)
+	}
+}
+
+func TestASuccessThatIsCutShortIsNoAcknowledgement(t *testing.T) {
+	config := serve(t, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "100") })
+	if a := connect(t, config).Send(t.Context(), oneResource); a.Class != transport.Retryable {
+		t.Errorf("%#v", a)
+	}
+}
+
+func TestSecretsThatAnAnswerRepeatsAreHidden(t *testing.T) {
+	config := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, "Cannot POST "+r.RequestURI+" with "+r.Header.Get("Cookie"), http.StatusNotFound)
+	})
+	config.TracesEndpoint += "/hunter2hunter2hunter2?key=hunter2hunter2hunter3"
+	config.Headers = map[string]api.Secret{"cookie": "session=hunter2hunter4; lb=1"}
+	if a := connect(t, config).Send(t.Context(), oneResource); !strings.Contains(a.Message, "/v1/traces/") || strings.Contains(a.Message, "hunter") {
 		t.Errorf("%#v", a)
 	}
 }

@@ -144,6 +144,9 @@ func (c *client) describeTopic(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("topic %s: %w", c.config.Topic, err)
 		}
+		if topic.TopicID == [16]byte{} { // a cluster hides the ID for a while during an upgrade
+			continue
+		}
 		// The Kafka client would keep to the ID of a topic that was deleted and created again.
 		if known := c.topicID.Swap(&topic.TopicID); known != nil && *known != topic.TopicID {
 			go c.kafka.PurgeTopicsFromProducing(c.config.Topic) // it may wait longer than an attempt should

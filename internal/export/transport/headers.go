@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/tailrace/tailrace/api"
@@ -18,6 +20,7 @@ import (
 type Headers struct {
 	static       func() map[string]string
 	tenantHeader string
+	inEndpoint   []string // what may be secrets
 
 	username string
 	password func() string // nil without basicauth
@@ -30,7 +33,7 @@ func NewHeaders(config api.Backend, log *slog.Logger) (*Headers, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Headers{static: static, tenantHeader: config.TenantHeader}
+	h := &Headers{static: static, tenantHeader: config.TenantHeader, inEndpoint: tokensIn(config.TracesEndpoint)}
 	switch auth := config.Auth; {
 	case auth.Basic != nil:
 		h.username = auth.Basic.Username
@@ -72,13 +75,30 @@ func (h *Headers) With(ctx context.Context, tenant string, send func(headers map
 	if a.Unauthenticated && h.oauth != nil {
 		h.oauth.Refused()
 	}
-	a.Message = hide(a.Message, password)
+	if a.Message == "" {
+		return a
+	}
+	secrets := append([]string{password}, h.inEndpoint...)
 	for name, value := range headers {
-		if name != h.tenantHeader {
-			a.Message = hide(a.Message, value[strings.LastIndex(value, " ")+1:]) // what follows a scheme such as Bearer
+		if name != h.tenantHeader { // a value may have a scheme such as Bearer, or several cookies
+			secrets = append(secrets, strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(" ;,=", r) })...)
 		}
 	}
+	for _, secret := range secrets {
+		a.Message = hide(a.Message, secret)
+	}
 	return a
+}
+
+// tokensIn returns the parts of a URL's path and query that are long enough to be a token, as some vendors' are.
+func tokensIn(endpoint string) []string {
+	const shortest = 16
+	u, err := url.Parse(endpoint)
+	if err != nil {
+		return nil
+	}
+	parts := strings.FieldsFunc(u.RequestURI(), func(r rune) bool { return strings.ContainsRune("/?&=", r) })
+	return slices.DeleteFunc(parts, func(part string) bool { return len(part) < shortest })
 }
 
 // hide takes a secret out of a message, even if Shorten has left only its beginning.

@@ -51,7 +51,7 @@ func Listen(cfg api.HTTP, metrics prometheus.Gatherer, ready func() error) (*Ser
 
 	var err error
 	if s.main, err = listen(cfg.Listen); err != nil {
-		return nil, fmt.Errorf("http.listen: %w", err)
+		return nil, fmt.Errorf("http.listen, which must differ for each sampler and gateway on a host: %w", err)
 	}
 	if cfg.PprofListen != "" {
 		if s.profiler, err = listen(cfg.PprofListen); err != nil {

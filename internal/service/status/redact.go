@@ -12,13 +12,17 @@ import (
 
 var settingName = regexp.MustCompile(`^"[a-z_]{1,40}"$`)
 
-// publicStatus leaves out the document, and what messages quote from one.
+// publicStatus leaves out the document, what messages quote from one, and who made an override and why.
 func publicStatus(s api.RulesStatus) api.RulesStatus {
 	s.Document, s.Problem = "", unquoted(s.Problem)
 	s.LastRefusal, s.Tenants = publicRefusal(s.LastRefusal), slices.Clone(s.Tenants)
 	for i := range s.Tenants {
 		t := &s.Tenants[i]
 		t.Problem, t.LastRefusal = unquoted(t.Problem), publicRefusal(t.LastRefusal)
+	}
+	s.Overrides = slices.Clone(s.Overrides)
+	for i := range s.Overrides {
+		s.Overrides[i].Author, s.Overrides[i].Note = "", ""
 	}
 	return s
 }

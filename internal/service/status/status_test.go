@@ -112,6 +112,13 @@ func TestNoSecretFromARulesFileIsShown(t *testing.T) {
 	}
 }
 
+func TestAnOverrideIsShownWithoutItsAuthorAndNote(t *testing.T) {
+	status := api.RulesStatus{Overrides: []api.Override{{ID: "shown", Author: "private", Note: "private"}}}
+	if body := request(t, newReplica(prometheus.NewRegistry(), status), "GET", "/api/status").Body.String(); strings.Contains(body, "private") || !strings.Contains(body, "shown") {
+		t.Error(body)
+	}
+}
+
 func TestThePageIsReadOnlyAndConfined(t *testing.T) {
 	r := newReplica(prometheus.NewRegistry(), api.RulesStatus{})
 	for _, path := range []string{"/", "/page.js", "/page.css", "/palette.css", "/icon.svg", "/api/status", "/api/rules"} {
