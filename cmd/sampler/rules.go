@@ -139,7 +139,7 @@ func (t rulesTools) writeFlags(cmd *cobra.Command) func([]string, func(*rulesour
 	flags := cmd.Flags()
 	flags.StringVarP(&edit.Note, "note", "m", "", "why, for the history")
 	flags.StringVar(&edit.IfVersion, "if-version", "", "write only if this `version` is live (none: only if the key does not exist)")
-	lasts := flags.Duration("for", 0, "revert by itself after this long")
+	lasts := positiveFlag(cmd, "for", 0, "revert by itself after this long")
 	wait := flags.Bool("wait", false, "wait until every live replica has applied the change")
 	timeout := positiveFlag(cmd, "timeout", 30*time.Second, "how long --wait waits")
 	return func(warnings []string, write func(*rulesource.Store, rulesource.Edit) (rulesource.Change, error)) error {

@@ -44,7 +44,7 @@ func TestRulesCommands(t *testing.T) {
 		{"push first.yaml --if-version none --note start\x1b", "Revision 1", ""},
 		{"push - --if-version none", "", "changed by someone else"},
 		{"push - --if-version=", "", "is empty"},
-		{"push - --for 0s", "", "at least a second"},
+		{"push - --for 500ms", "", "at least a second"},
 		{"push - --for 30m", "reverts by itself", ""},
 		{"get --json", `"expires"`, ""},
 		{"get 1", first, ""},

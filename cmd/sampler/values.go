@@ -54,17 +54,22 @@ func (m *moment) Set(text string) error {
 		*m = moment(t)
 		return nil
 	}
-	age, err := time.ParseDuration(text)
-	if days, ok := strings.CutSuffix(text, "d"); ok {
-		var n uint64
-		n, err = strconv.ParseUint(days, 10, 16)
-		age = time.Duration(n) * 24 * time.Hour
-	}
+	age, err := parseDuration(text)
 	if err != nil || age < 0 {
 		return errors.New("expected an age such as 90m or 2d, or a time with its zone such as 2026-03-01T09:00:00Z")
 	}
 	*m = moment(time.Now().Add(-age))
 	return nil
+}
+
+// parseDuration also takes whole days.
+func parseDuration(text string) (time.Duration, error) {
+	days, ok := strings.CutSuffix(text, "d")
+	if !ok {
+		return time.ParseDuration(text)
+	}
+	n, err := strconv.ParseUint(days, 10, 16)
+	return time.Duration(n) * 24 * time.Hour, err
 }
 
 // positive is a flag that takes a duration above zero.
@@ -85,9 +90,9 @@ func (p *positive) String() string {
 }
 
 func (p *positive) Set(text string) error {
-	d, err := time.ParseDuration(text)
+	d, err := parseDuration(text)
 	if err != nil || d <= 0 {
-		return errors.New("expected a duration above zero, such as 30s or 5m")
+		return errors.New("expected a duration above zero, such as 30s, 5m or 2d")
 	}
 	*p = positive(d)
 	return nil

@@ -86,6 +86,7 @@ func takenAway(lasting, next *api.Rules) (names []string) {
 	}
 	changed(api.CeilingName, lasting.MaxSpansPerSecond != nil, reflect.DeepEqual(lasting.MaxSpansPerSecond, next.MaxSpansPerSecond))
 	changed(api.ByteCeilingName, lasting.MaxBytesPerSecond != nil, reflect.DeepEqual(lasting.MaxBytesPerSecond, next.MaxBytesPerSecond))
+	changed("decision_wait", len(lasting.Policies) > 0, lasting.DecisionWait == next.DecisionWait)
 	changed(api.FollowLinksName, lasting.FollowLinks, next.FollowLinks)
 	changed("tenant_ceilings", len(lasting.TenantCeilings) > 0, reflect.DeepEqual(lasting.TenantCeilings, next.TenantCeilings))
 	return names

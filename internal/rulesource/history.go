@@ -71,6 +71,9 @@ func (s *Store) Rollback(ctx context.Context, target string, edit Edit) (Change,
 		default:
 			earlier, err = s.previous(history, now.version())
 		}
+		if earlier.UseFile && s.canLackKey() {
+			return Change{Version: NoVersion, UseFile: true, Note: cmp.Or(edit.Note, fmt.Sprint("rollback to revision ", earlier.Revision))}, err
+		}
 		return Change{Document: earlier.Document, Note: cmp.Or(edit.Note, fmt.Sprint("rollback to revision ", earlier.Revision))}, err
 	})
 }
@@ -88,9 +91,12 @@ func (s *Store) UseFile(ctx context.Context, edit Edit) (Change, error) {
 // previous passes over temporary changes, and over documents that replicas never applied.
 func (s *Store) previous(history []Change, liveVersion string) (Change, error) {
 	for _, c := range history {
-		if c.Version != liveVersion && !c.Temporary() && s.valid(c.Document) {
+		if c.Version != liveVersion && !c.Temporary() && (c.UseFile && s.canLackKey() || s.valid(c.Document)) {
 			return c, nil
 		}
+	}
+	if s.canLackKey() {
+		return Change{}, errors.New("the history has no earlier rules; `sampler rules remove` takes these out of Redis, so that any rules file applies")
 	}
 	return Change{}, errors.New("the history has no earlier rules")
 }

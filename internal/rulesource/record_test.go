@@ -186,6 +186,8 @@ func TestUseFileCanBeRolledBack(t *testing.T) {
 	w.expect("file", "")
 	w.rollback("")
 	w.expect("plain", "")
+	w.rollback("")
+	w.expect("file", "")
 }
 
 func TestAStaleReplicaLeavesANewerRecord(t *testing.T) {

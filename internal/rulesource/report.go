@@ -76,6 +76,9 @@ type WriteReport struct {
 // WriteText prints the report for people.
 func (r WriteReport) WriteText(w io.Writer) error {
 	text := warningLines(r.Warnings) + fmt.Sprintf("Revision %d: version %s replaces %s.\n", r.Revision, r.Version, r.Replaced)
+	if r.Version == NoVersion {
+		text += "Redis now holds no rules here, so the rules file applies if there is one.\n"
+	}
 	if r.Temporary() {
 		text += fmt.Sprintf("It reverts by itself at %s.\n", r.Expires.Format(time.RFC3339))
 	}
@@ -121,7 +124,7 @@ func (s Stored) Label() string {
 	if s.Expires.IsZero() {
 		return "version " + s.Version
 	}
-	return fmt.Sprintf("version %s, until %s; this is a temporary change over the lasting version %s", s.Version, s.Expires.Format(time.RFC3339), s.Covers)
+	return fmt.Sprintf("version %s, until %s; this is a temporary change over the permanent version %s", s.Version, s.Expires.Format(time.RFC3339), s.Covers)
 }
 
 // Diff is the difference between two documents.
