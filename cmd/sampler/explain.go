@@ -7,6 +7,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/tools/console"
 	"github.com/tailrace/tailrace/internal/tools/explain"
+	"github.com/tailrace/tailrace/internal/tools/recall"
 	"github.com/tailrace/tailrace/internal/tools/replay"
 )
 
@@ -28,13 +29,13 @@ func explainCommand() *cobra.Command {
 			return err
 		}
 		return withKafka(t, cmd, func(s session) (*explain.Report, error) {
-			recall := []string{"sampler", "recall"}
+			command := []string{"sampler", "recall"}
 			for _, name := range []string{"config", "since", "until"} { // so that it finds what explain has found
 				if flag := cmd.Flags().Lookup(name); flag.Changed {
-					recall = append(recall, "--"+name, console.ShellWord(flag.Value.String()))
+					command = append(command, "--"+name, console.ShellWord(flag.Value.String()))
 				}
 			}
-			q := explain.Question{ID: ids[0], Within: t.within, Voters: voters, Live: s.live, Backends: s.cfg.Backends, Recall: strings.Join(recall, " ")}
+			q := explain.Question{ID: ids[0], Within: t.within, Voters: voters, Live: s.live, Routing: recall.RoutingOf(s.cfg), Recall: strings.Join(command, " ")}
 			return q.Answer(cmd.Context(), s.Cluster)
 		})
 	}

@@ -131,7 +131,7 @@ func (k *keeper) recall(override api.Override) (*recall.Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := recall.Recall{Cluster: s.Cluster, Within: k.within, Backends: s.cfg.Backends}
+	r := recall.Recall{Cluster: s.Cluster, Within: k.within, Routing: recall.RoutingOf(s.cfg)}
 	if r.Sender, err = s.sender(*k.timeout); err != nil {
 		return nil, err
 	}

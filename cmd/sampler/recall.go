@@ -45,7 +45,7 @@ func recallCommand() *cobra.Command {
 			}
 		}
 		return withKafka(t, cmd, func(s session) (_ *recall.Report, err error) {
-			r := recall.Recall{Cluster: s.Cluster, Within: t.within, Force: *force, Backends: s.cfg.Backends, Only: *backend}
+			r := recall.Recall{Cluster: s.Cluster, Within: t.within, Force: *force, Routing: recall.RoutingOf(s.cfg), Only: *backend}
 			if !*dryRun {
 				if r.Sender, err = s.sender(*timeout); err != nil {
 					return nil, err

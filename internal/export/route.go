@@ -25,8 +25,7 @@ func (s *Stream) route(t *Trace, shares []share) *pending {
 	for _, sh := range shares {
 		before := len(p.items)
 		for _, b := range e.backends {
-			policies := b.config.Only.Policies
-			if e.takesTenant(b, sh) && (len(policies) == 0 || slices.ContainsFunc(policies, t.Verdict.KeptBy)) {
+			if e.takesTenant(b, sh) && TakesVerdict(b.config.Only, t.Verdict) {
 				p.add(b.config.Name, b, sh)
 			}
 		}
@@ -56,8 +55,17 @@ func (e *Exporter) routeOwed(p *pending, shares []share, to delivery.Destination
 }
 
 func (e *Exporter) takesTenant(b *backend, sh share) bool {
-	tenants := b.config.Only.Tenants
-	return len(tenants) == 0 || slices.Contains(tenants, e.tenants.Owner(sh.tenant))
+	return TakesTenant(b.config.Only, e.tenants.Owner(sh.tenant))
+}
+
+// TakesTenant reports whether a backend's only.tenants lets a tenant's spans through.
+func TakesTenant(only api.Only, tenant string) bool {
+	return len(only.Tenants) == 0 || slices.Contains(only.Tenants, tenant)
+}
+
+// TakesVerdict reports whether a backend's only.policies lets a trace with some verdict through.
+func TakesVerdict(only api.Only, v policy.Verdict) bool {
+	return len(only.Policies) == 0 || slices.ContainsFunc(only.Policies, v.KeptBy)
 }
 
 // name is what stands for the share in a delivery.Destination.

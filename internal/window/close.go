@@ -176,7 +176,7 @@ func (w *Window) apply(task task) {
 	if !task.verdict.Sends() || t.is(reopened) && t.spans == 0 && !task.rescue {
 		w.stats.Dropped += int(t.spans)
 		w.stats.Held -= int(t.spans)
-		w.settle(task.trace, task.verdict, false)
+		w.settle(task, false)
 		return
 	}
 	if task.rescue {
@@ -194,7 +194,8 @@ func (w *Window) apply(task task) {
 }
 
 // settle turns a closed trace into an entry among the verdicts.
-func (w *Window) settle(n uint32, v policy.Verdict, delivered bool) {
+func (w *Window) settle(task task, delivered bool) {
+	n, v := task.trace, task.verdict
 	t := w.traces.At(n)
 	if w.observer != nil {
 		w.observer.Settle(n, t.id, delivered)
@@ -207,7 +208,7 @@ func (w *Window) settle(n uint32, v policy.Verdict, delivered bool) {
 		w.entry.Records = journal.Records{Offsets: append(w.entry.Offsets[:0], w.refs.At(t.last).offset())}
 	} else {
 		// After a final verdict each late record makes an entry, so repeating the earlier records would take quadratic space.
-		w.entry.Records, _ = w.recordsOf(t, t.is(late) && !final || t.is(reopened), w.entry.Offsets[:0]).Split(journal.MaxOffsets)
+		w.entry.Records, _ = w.recordsOf(t, t.is(late) && !final || task.rescue || t.is(reopened), w.entry.Offsets[:0]).Split(journal.MaxOffsets)
 	}
 	w.entry.ID, w.entry.Verdict, w.entry.Copied, w.entry.Wish = t.id, v, false, policy.Wish{}
 

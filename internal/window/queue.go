@@ -162,5 +162,5 @@ func (w *Window) Return(j *Job) {
 // Ack settles a trace of any other job. From here on the caller answers for its spans.
 func (w *Window) Ack(t *Trace) {
 	w.stats.Held -= int(w.traces.At(t.task.trace).spans) + t.task.earlierSpans
-	w.settle(t.task.trace, t.Verdict, t.Delivered)
+	w.settle(t.task, t.Delivered)
 }

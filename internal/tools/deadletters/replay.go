@@ -26,6 +26,9 @@ import (
 	"github.com/tailrace/tailrace/internal/tools/topicscan"
 )
 
+// maxValue keeps a record within the default limits of Kafka and of the client, which the original may have exceeded.
+const maxValue = 990_000
+
 // ProducerOptions are what Replay needs of its cluster's client.
 func ProducerOptions(patience time.Duration) []kgo.Opt {
 	return append(deadletter.ProducerOptions(),
@@ -128,8 +131,17 @@ func (r *Replay) toInput(ctx context.Context, l deadletter.Letter) error {
 	if r.report.ToInput++; r.DryRun {
 		return nil
 	}
-	if _, hasKey := partitioner.IDOf(l.Key); hasKey || r.Cluster.Config.Encoding == api.EncodingJSON {
+	writeBack := func(value []byte) {
 		r.produce(ctx, l.Tenant, &kgo.Record{Topic: l.Source.Topic, Partition: l.Source.Partition, Key: l.Key, Value: value})
+	}
+	if r.Cluster.Config.Encoding == api.EncodingJSON {
+		writeBack(value)
+		return nil
+	}
+	if _, hasKey := partitioner.IDOf(l.Key); hasKey {
+		for part := range otlp.Split(value, maxValue) {
+			writeBack(part)
+		}
 		return nil
 	}
 	// A span outside its trace's partition would start repartitioning.
@@ -139,7 +151,7 @@ func (r *Replay) toInput(ctx context.Context, l deadletter.Letter) error {
 	}
 	for i := range pieces {
 		if p := &pieces[i]; !p.ID.IsZero() {
-			for record := range partitioner.Records(p, p.Size()) {
+			for record := range partitioner.Records(p, maxValue) {
 				record.Topic, record.Partition = l.Source.Topic, partitioner.Place(p.ID, len(partitions))
 				r.produce(ctx, l.Tenant, record)
 			}

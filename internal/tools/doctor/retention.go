@@ -34,7 +34,7 @@ func (e *kafkaExam) retention(ctx context.Context, topic string) {
 	for _, c := range resource.Configs {
 		settings[c.Key] = c.MaybeValue()
 	}
-	alter := "kafka-configs.sh --alter --topic " + topic + " --add-config "
+	alter := "kafka-configs.sh --bootstrap-server BROKER --alter --topic " + topic + " --add-config "
 	if strings.Contains(settings["cleanup.policy"], "compact") {
 		e.fail(name, topic+" is compacted, which deletes records that share a key", alter+"cleanup.policy=delete")
 	}

@@ -96,7 +96,7 @@ func (e *kafkaExam) replicas(topic string, replicas int) {
 func (e *kafkaExam) inputTopic(ctx context.Context, topic string) bool {
 	fit, absent := e.topic(ctx, topic, kadm.OpRead)
 	if absent {
-		e.fail("topic "+topic, "does not exist", "Correct kafka.topics, or create it: kafka-topics.sh --create --topic "+topic+" --partitions 12")
+		e.fail("topic "+topic, "does not exist", "Correct kafka.topics, or create it: kafka-topics.sh --bootstrap-server BROKER --create --topic "+topic+" --partitions 12")
 	}
 	return fit
 }
@@ -119,7 +119,7 @@ func (e *kafkaExam) ownTopic(ctx context.Context, topic string) {
 		cleanup = "compact"
 	}
 	e.fail("topic "+topic, fmt.Sprintf("does not exist, and cannot be created: %v", err),
-		"Allow Create on it, or: kafka-topics.sh --create --topic "+topic+" --config cleanup.policy="+cleanup)
+		"Allow Create on it, or: kafka-topics.sh --bootstrap-server BROKER --create --topic "+topic+" --config cleanup.policy="+cleanup)
 }
 
 func (e *kafkaExam) group(ctx context.Context, group string) {

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/api"
+	"github.com/tailrace/tailrace/internal/export"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy"
+	"github.com/tailrace/tailrace/internal/tools/recall"
 	"github.com/tailrace/tailrace/internal/tools/topicscan"
 )
 
@@ -78,12 +80,22 @@ func Describe(id otlp.TraceID, t *topicscan.Trace, recalls []topicscan.Recall) *
 		if t.AnySent && !v.Sends() && !t.Split {
 			r.Notes = append(r.Notes, "an earlier verdict sent the trace; these spans came after it was forgotten, or were read again after a reset")
 		}
+		if v.Sends() && t.State == topicscan.Unsent && !t.Split {
+			r.Notes = append(r.Notes, "only some of these spans were sent; the others were dropped, and forgotten before the rest came")
+		}
 	}
 	if t.Split {
 		r.Notes = append(r.Notes, "each partition judged its part of the trace alone, and this is only the latest verdict")
 	}
 	r.Notes = append(r.Notes, t.Gaps()...)
 	return r
+}
+
+// NoteRouting corrects the report on a trace that the rules kept and that no backend takes.
+func (r *Report) NoteRouting(routing recall.Routing, t export.Trace) {
+	if v := r.Verdict; v != nil && v.Sent && len(routing.Backends) > 0 && len(t.Parts) > 0 && len(routing.Takers(t)) == 0 {
+		v.Sent, r.Notes = false, append(r.Notes, "it was sent nowhere, since each backend's `only` leaves it out")
+	}
 }
 
 func summaryOf(v *policy.Verdict) (text string) {
@@ -130,7 +142,7 @@ func (r *Report) surprises() []string {
 	case v == nil || v.Policy == api.FollowLinksName || votes(policy.Depends) || votes(policy.Excludes) || v.outcome == policy.Unmatched && v.Policy != "":
 		return nil
 	case (votes(policy.Keeps) && !votes(policy.Drops)) != (v.outcome == policy.Kept):
-		return []string{"the votes differ from the verdict: that fell under other rules, or before all of these spans had come"}
+		return []string{"the votes differ from the verdict, so the rules have changed since then, or some of these spans came later"}
 	}
 	return nil
 }

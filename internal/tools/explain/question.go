@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/otlp"
-	"github.com/tailrace/tailrace/internal/policy"
 	"github.com/tailrace/tailrace/internal/tools/console"
 	"github.com/tailrace/tailrace/internal/tools/recall"
 	"github.com/tailrace/tailrace/internal/tools/replay"
@@ -18,9 +16,9 @@ type Question struct {
 	ID     otlp.TraceID
 	Within topicscan.Range
 	// Voters are the rules whose votes are shown. If nil, the Live ones are.
-	Voters   *replay.Candidate
-	Live     replay.LiveRules
-	Backends []api.Backend
+	Voters  *replay.Candidate
+	Live    replay.LiveRules
+	Routing recall.Routing
 	// Recall is the recall command with the flags that it needs to find the same trace.
 	Recall string
 }
@@ -40,6 +38,7 @@ func (q Question) Answer(ctx context.Context, cluster *topicscan.Cluster) (*Repo
 		return nil, err
 	}
 	r := Describe(q.ID, t, recalls[q.ID])
+	r.NoteRouting(q.Routing, recall.Exported(q.ID, t))
 	r.Advice = q.advice(t, r.Recalls)
 	voters := q.Voters
 	if voters == nil {
@@ -55,16 +54,13 @@ func (q Question) Answer(ctx context.Context, cluster *topicscan.Cluster) (*Repo
 
 // advice is empty unless a recall would send something.
 func (q Question) advice(t *topicscan.Trace, recalls []topicscan.Recall) string {
-	if len(t.Parts) == 0 || t.State != topicscan.Unsent || len(q.Backends) == 0 {
+	trace := recall.Exported(q.ID, t)
+	command, takers, candidates := q.Recall, q.Routing.Takers(trace), q.Routing.Candidates(trace)
+	if len(candidates) == 0 || t.State > topicscan.Unsent || t.State == topicscan.Sent && len(takers) > 0 {
 		return ""
 	}
-	var verdict policy.Verdict
-	if t.Verdict != nil {
-		verdict = *t.Verdict
-	}
-	command, takers := q.Recall, recall.Takers(q.Backends, verdict)
 	if len(takers) == 0 { // each backend asks for the traces of some policy
-		takers = []string{q.Backends[0].Name}
+		takers = candidates[:1]
 		command += " --backend " + console.ShellWord(takers[0])
 	}
 	if len(recall.Lacking(takers, recalls)) == 0 {

@@ -47,7 +47,9 @@ func (s *Server) trace(w http.ResponseWriter, r *http.Request, who *caller) erro
 		return err
 	}
 	answer := traceAnswer{Report: explain.Describe(v.id, &v.shown, recalls[v.id]), Obstacle: s.obstacle(who, v)}
-	takers := recall.Takers(s.cfg.Backends, v.verdict())
+	routing, whole := recall.RoutingOf(s.cfg), recall.Exported(v.id, v.whole)
+	answer.NoteRouting(routing, whole)
+	takers := routing.Takers(whole)
 	answer.Unsent = v.whole.State == topicscan.Unsent && (len(takers) == 0 || len(recall.Lacking(takers, answer.Recalls)) > 0)
 	answer.Notes = append(answer.Notes, v.gaps...)
 	if voters := s.rules.get(r.Context()); voters != nil {
@@ -63,13 +65,6 @@ func (s *Server) trace(w http.ResponseWriter, r *http.Request, who *caller) erro
 
 func (v *view) found() map[otlp.TraceID]*topicscan.Trace {
 	return map[otlp.TraceID]*topicscan.Trace{v.id: v.whole}
-}
-
-func (v *view) verdict() policy.Verdict {
-	if v.whole.Verdict == nil {
-		return policy.Verdict{}
-	}
-	return *v.whole.Verdict
 }
 
 // votes are those on the caller's own spans. A reason quotes from spans, so it is always taken from those that are shown.
@@ -99,10 +94,10 @@ func (s *Server) obstacle(who *caller, v *view) string {
 	sender := who.senders()
 	switch {
 	case !slices.ContainsFunc(v.whole.Parts, func(p topicscan.Part) bool { return len(s.own(sender, p)) > 0 }):
-		return "you do not have the right to send it"
+		return "you do not have the right to send it, which `send` in lookup.callers or lookup.send_without_login gives"
 	case v.whole.TooLarge || v.whole.Unlisted:
 		return "it may not have been found whole, so only `sampler recall` can send it"
-	case len(recall.Takers(s.cfg.Backends, v.verdict())) == 0:
+	case len(recall.RoutingOf(s.cfg).Takers(recall.Exported(v.id, v.whole))) == 0:
 		return "no backend takes a trace that its policies did not keep; `sampler recall --backend` can send it"
 	}
 	return ""
@@ -126,13 +121,16 @@ func (s *Server) send(w http.ResponseWriter, r *http.Request, who *caller) error
 		return err
 	}
 	defer sender.Close()
-	rec := recall.Recall{Cluster: s.cluster, Sender: sender, Backends: s.cfg.Backends}
+	rec := recall.Recall{Cluster: s.cluster, Sender: sender, Routing: recall.RoutingOf(s.cfg)}
+	// A send that fails may still reach a backend, so the caller is named first.
+	log := s.log.With("caller", who.name(), "trace_id", v.id.String())
+	log.Info("a caller asked to send a trace")
 	report, err := rec.Found(r.Context(), []otlp.TraceID{v.id}, v.found())
 	if err != nil {
 		return err
 	}
 	status := report.Named[0].Status
-	s.log.Info("a caller asked to send a trace", "caller", who.name(), "trace_id", v.id.String(), "status", status, "notes", report.Notes)
+	log.Info("the request to send a trace is done", "status", status, "notes", report.Notes)
 	return writeJSON(w, map[string]recall.Status{"status": status})
 }
 

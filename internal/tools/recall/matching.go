@@ -70,10 +70,11 @@ func (m *matching) replay(ctx context.Context, s *replay.Stream) error {
 	}
 	// A window knows only roughly when a trace began, and may put that up to half a second early.
 	within := topicscan.Range{Since: m.Within.Since.Add(-time.Second / 2), Until: m.Within.Until}
-	recalled := map[otlp.TraceID]bool{} // so that their late spans follow
+	recalled := map[otlp.TraceID][]string{} // the backends of each, so that its late spans follow
 	trial := &replay.Trial{Rules: m.rules, Kept: func(t *window.Trace, first bool) {
-		status, traces := Recalled, 0
-		if !recalled[t.ID] {
+		trace := export.Trace{ID: t.ID, Parts: t.Parts, Verdict: t.Verdict, Rules: m.rules}
+		status, to, traces := Recalled, recalled[t.ID], 0
+		if to == nil {
 			if !first || !within.Holds(t.Written) {
 				return
 			}
@@ -81,7 +82,8 @@ func (m *matching) replay(ctx context.Context, s *replay.Stream) error {
 			if !known {
 				state = topicscan.Unsent
 			}
-			status, traces = m.status(t.ID, t.Verdict, state), 1
+			status, to = m.choose(trace, state, m.Candidates(trace)) // the service's verdict is not at hand to tell where it was sent
+			traces = 1
 		}
 		m.mu.Lock()
 		m.report.count(status, traces, t.Gathered)
@@ -89,11 +91,18 @@ func (m *matching) replay(ctx context.Context, s *replay.Stream) error {
 		if status != Recalled {
 			return
 		}
-		recalled[t.ID] = true
-		if err := m.send(ctx, export.Trace{ID: t.ID, Parts: t.Parts, Verdict: t.Verdict, Rules: m.rules}, t.Gathered); err != nil {
+		recalled[t.ID] = to
+		if err := m.send(ctx, trace, t.Gathered, to); err != nil {
 			fail(err)
 		}
 	}}
+	trial.Decided = func(d window.Decision) {
+		if state, known := states[d.ID]; len(d.Refusals) > 0 && d.Previous == nil && (!known || state == topicscan.Unsent) {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			m.report.OverLimit++
+		}
+	}
 	err := m.plan.Run(ctx, s, m.memory, seen, trial)
 	m.mu.Lock()
 	defer m.mu.Unlock()

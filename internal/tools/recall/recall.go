@@ -9,14 +9,11 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/export"
 	"github.com/tailrace/tailrace/internal/export/delivery"
 	"github.com/tailrace/tailrace/internal/otlp"
-	"github.com/tailrace/tailrace/internal/policy"
 	"github.com/tailrace/tailrace/internal/tools/console"
 	"github.com/tailrace/tailrace/internal/tools/resend"
 	"github.com/tailrace/tailrace/internal/tools/topicscan"
@@ -29,13 +26,15 @@ type Recall struct {
 	Within  topicscan.Range
 	// Force includes the traces that the service has sent, or has yet to judge or to send, and those recalled before.
 	Force bool
-	// Backends are the config's. With Only, traces go to the one of that name, whatever policies it asks for.
-	Backends []api.Backend
-	Only     string
+	Routing
+	// With Only, traces go to the backend of that name, whatever policies it asks for.
+	Only string
 
-	earlier   map[otlp.TraceID][]topicscan.Recall
-	repeated  atomic.Int64              // spans that were offered to a second backend apart
-	mu        sync.Mutex                // guards delivered
+	earlier map[otlp.TraceID][]topicscan.Recall
+
+	mu        sync.Mutex                // guards the rest
+	repeated  int                       // spans that were offered to a second backend
+	awaited   map[otlp.TraceID]int      // offers that no backend has acknowledged
 	delivered map[string][]otlp.TraceID // by backend
 }
 
@@ -50,58 +49,47 @@ const (
 	Pending         Status = "not judged yet"
 	Owed            Status = "kept, and not acknowledged yet"
 	Missing         Status = "not found"
+	Unrouted        Status = "no backend takes it"
+	Unacknowledged  Status = "not acknowledged"
 )
 
-// Takers names the backends whose only.policies let a trace with some verdict through.
-func Takers(backends []api.Backend, v policy.Verdict) (names []string) {
-	for _, b := range backends {
-		if len(b.Only.Policies) == 0 || slices.ContainsFunc(b.Only.Policies, v.KeptBy) {
-			names = append(names, b.Name)
+// choose says what is to become of a trace, and which backends it must be sent to. SentTo are those that have it if its state is Sent.
+func (r *Recall) choose(t export.Trace, state topicscan.State, sentTo []string) (status Status, to []string) {
+	to = r.Takers(t)
+	if r.Only != "" {
+		to = slices.DeleteFunc(r.Candidates(t), func(name string) bool { return name != r.Only })
+	}
+	switch {
+	case len(to) == 0:
+		return Unrouted, nil
+	case r.Force:
+		return Recalled, to
+	case state == topicscan.Sent:
+		if to = slices.DeleteFunc(to, func(name string) bool { return slices.Contains(sentTo, name) }); len(to) == 0 {
+			return AlreadySent, nil
 		}
 	}
-	return names
-}
-
-// Lacking returns the backends that none of a trace's recalls has reached.
-func Lacking(backends []string, recalls []topicscan.Recall) []string {
-	return slices.DeleteFunc(slices.Clone(backends), func(name string) bool {
-		return slices.ContainsFunc(recalls, func(r topicscan.Recall) bool { return r.Backend == name })
-	})
-}
-
-// targets returns the backends that should get a trace, and those of them that still need it.
-func (r *Recall) targets(id otlp.TraceID, v policy.Verdict) (all, lacking []string) {
-	if r.Only != "" {
-		all = []string{r.Only}
-	} else {
-		all = Takers(r.Backends, v)
-	}
-	return all, Lacking(all, r.earlier[id])
-}
-
-func (r *Recall) status(id otlp.TraceID, v policy.Verdict, state topicscan.State) Status {
-	all, lacking := r.targets(id, v)
-	switch {
-	case r.Force:
-		return Recalled
-	case state == topicscan.Sent:
-		return AlreadySent
-	case len(all) > 0 && len(lacking) == 0:
-		return AlreadyRecalled
-	case state == topicscan.Unsent:
-		return Recalled
+	switch to = Lacking(to, r.earlier[t.ID]); {
+	case len(to) == 0:
+		return AlreadyRecalled, nil
 	case state == topicscan.Owed:
-		return Owed
+		return Owed, nil
+	case state == topicscan.Pending:
+		return Pending, nil
 	}
-	return Pending
+	return Recalled, to
 }
 
 // begin reads the earlier recalls of some traces, or with nil of all in the range, and starts to note this one's.
 func (r *Recall) begin(ctx context.Context, traces map[otlp.TraceID]*topicscan.Trace) (err error) {
-	if r.Only != "" && !slices.ContainsFunc(r.Backends, func(b api.Backend) bool { return b.Name == r.Only }) {
-		return fmt.Errorf("the config has no backend named %q", r.Only)
+	var names []string
+	for _, b := range r.Backends {
+		names = append(names, b.Name)
 	}
-	r.delivered = map[string][]otlp.TraceID{}
+	if r.Only != "" && !slices.Contains(names, r.Only) {
+		return fmt.Errorf("the config has no backend named %q, only %q", r.Only, names)
+	}
+	r.awaited, r.delivered = map[otlp.TraceID]int{}, map[string][]otlp.TraceID{}
 	if r.Sender != nil {
 		r.Sender.Delivered = r.noteDelivery
 	}
@@ -162,21 +150,16 @@ func (r *Recall) Found(ctx context.Context, ids []otlp.TraceID, found map[otlp.T
 			continue
 		}
 		met[id] = true
-		t, trace := found[id], export.Trace{ID: id}
-		for _, p := range t.Parts {
-			trace.Parts = append(trace.Parts, delivery.Part{Request: p.Request, Tenant: p.Tenant})
-		}
-		if t.Verdict != nil {
-			trace.Verdict = *t.Verdict
-		}
-		status, spans := Missing, t.Spans()
-		if spans > 0 {
-			status = r.status(id, trace.Verdict, t.State)
+		t := found[id]
+		trace, spans := Exported(id, t), t.Spans()
+		status, to := r.choose(trace, t.State, r.Takers(trace))
+		if spans == 0 {
+			status = Missing
 		}
 		report.count(status, 1, spans)
-		report.Named = append(report.Named, Named{id.String(), status, spans})
+		report.Named = append(report.Named, Named{id.String(), status, spans, id})
 		if status == Recalled {
-			err = cmp.Or(err, r.send(ctx, trace, spans))
+			err = cmp.Or(err, r.send(ctx, trace, spans, to))
 			if t.Cut {
 				report.Notes = append(report.Notes, fmt.Sprintf("some spans of %s are no longer in Kafka", id))
 			}
@@ -185,17 +168,16 @@ func (r *Recall) Found(ctx context.Context, ids []otlp.TraceID, found map[otlp.T
 	return report, r.finish(ctx, report, err)
 }
 
-// send offers a trace to the backends that still need it.
-func (r *Recall) send(ctx context.Context, t export.Trace, spans int) error {
+// send offers a trace to each of some backends apart, so that one's acknowledgement is recorded whatever the others answer.
+func (r *Recall) send(ctx context.Context, t export.Trace, spans int, to []string) error {
 	if r.Sender == nil {
 		return nil
 	}
-	all, lacking := r.targets(t.ID, t.Verdict)
-	if r.Only == "" && len(lacking) == len(all) {
-		return r.Sender.Send(ctx, t)
-	}
-	r.repeated.Add(int64((len(lacking) - 1) * spans))
-	for _, name := range lacking {
+	r.mu.Lock()
+	r.repeated += (len(to) - 1) * spans
+	r.awaited[t.ID] += len(to)
+	r.mu.Unlock()
+	for _, name := range to {
 		t.Only = &delivery.Destination{Backend: name}
 		if err := r.Sender.Send(ctx, t); err != nil {
 			return err
@@ -205,14 +187,11 @@ func (r *Recall) send(ctx context.Context, t export.Trace, spans int) error {
 }
 
 func (r *Recall) noteDelivery(t export.Trace) {
-	backends := Takers(r.Backends, t.Verdict)
-	if t.Only != nil {
-		backends = []string{t.Only.Backend}
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, name := range backends {
-		r.delivered[name] = append(r.delivered[name], t.ID)
+	r.delivered[t.Only.Backend] = append(r.delivered[t.Only.Backend], t.ID)
+	if r.awaited[t.ID]--; r.awaited[t.ID] == 0 {
+		delete(r.awaited, t.ID)
 	}
 }
 
@@ -220,13 +199,20 @@ func (r *Recall) finish(ctx context.Context, report *Report, failure error) (err
 	report.DryRun = r.Sender == nil
 	if !report.DryRun {
 		report.Outcome, err = r.Sender.Wait(ctx)
-		report.Sent = max(0, report.Sent-int(r.repeated.Load()))
+		r.mu.Lock()
+		report.Sent = max(0, report.Sent-r.repeated)
+		for i, n := range report.Named {
+			if r.awaited[n.id] > 0 {
+				report.Named[i].Status = Unacknowledged
+			}
+		}
+		r.mu.Unlock()
 		// The traces have arrived, so a failure to say so is no failure of the recall.
 		if err := r.record(ctx); err != nil {
 			report.Notes = append(report.Notes, "the recall could not be recorded, so a second one would send the same again: "+err.Error())
 		}
 	}
-	return cmp.Or(failure, err, report.Err())
+	return cmp.Or(failure, err, report.Err(), report.errUnrouted())
 }
 
 // record stores what the backends have acknowledged, even if the recall has failed or was interrupted.

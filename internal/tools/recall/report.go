@@ -1,8 +1,10 @@
 package recall
 
 import (
+	"fmt"
 	"io"
 
+	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/tools/console"
 	"github.com/tailrace/tailrace/internal/tools/resend"
 )
@@ -14,12 +16,15 @@ type Report struct {
 	Traces int `json:"traces"`
 	Spans  int `json:"spans"`
 	resend.Outcome
-	AlreadySent     int      `json:"already_sent_traces"`
-	Pending         int      `json:"pending_traces"`
-	AlreadyRecalled int      `json:"already_recalled_traces"`
-	Missing         int      `json:"missing_traces"`
-	Named           []Named  `json:"named,omitempty"`
-	Notes           []string `json:"notes,omitempty"`
+	AlreadySent     int `json:"already_sent_traces"`
+	Pending         int `json:"pending_traces"`
+	AlreadyRecalled int `json:"already_recalled_traces"`
+	Missing         int `json:"missing_traces"`
+	Unrouted        int `json:"unrouted_traces"`
+	// OverLimit were refused by a rate limit. Some of them may have begun just outside the range.
+	OverLimit int      `json:"over_limit_traces"`
+	Named     []Named  `json:"named,omitempty"`
+	Notes     []string `json:"notes,omitempty"`
 }
 
 // Named is a trace that was asked for by ID or by an attribute.
@@ -27,6 +32,8 @@ type Named struct {
 	TraceID string `json:"trace_id"`
 	Status  Status `json:"status"`
 	Spans   int    `json:"spans"`
+
+	id otlp.TraceID
 }
 
 func (r *Report) count(status Status, traces, spans int) {
@@ -41,7 +48,17 @@ func (r *Report) count(status Status, traces, spans int) {
 		r.Pending += traces
 	case Missing:
 		r.Missing += traces
+	case Unrouted:
+		r.Unrouted += traces
+	case Unacknowledged: // it was counted as recalled
 	}
+}
+
+func (r *Report) errUnrouted() error {
+	if r.Unrouted == 0 {
+		return nil
+	}
+	return fmt.Errorf("each backend's `only` leaves out %s; --backend overrules only.policies", console.Count(r.Unrouted, "trace"))
 }
 
 // WriteText prints the report for people.
@@ -75,6 +92,9 @@ func (r *Report) WriteText(w io.Writer) error {
 	}
 	if r.Pending > 0 {
 		p.Line("Left out %s that the sampler has yet to judge or to deliver, and may send itself; --force includes them.", console.Count(r.Pending, "trace"))
+	}
+	if r.OverLimit > 0 {
+		p.Line("Left out up to %s for a rate limit; raise the limit and run this again to send them.", console.Count(r.OverLimit, "trace"))
 	}
 	p.Notes(r.Notes)
 	return p.Print(w)

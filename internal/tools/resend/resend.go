@@ -24,6 +24,7 @@ import (
 const (
 	maxUnsettled = 32 << 20 // bytes
 	offerEvery   = 100 * time.Millisecond
+	drainTimeout = 2 * time.Second
 )
 
 // Outcome is what became of the traces sent.
@@ -119,9 +120,14 @@ func (s *Sender) Send(ctx context.Context, t export.Trace) error {
 	return nil
 }
 
-// Wait returns once all that was sent is settled. With an error, the outcome is of what was.
+// Wait returns once all that was sent is settled. With an error, the outcome is of what was, and nothing more is sent.
 func (s *Sender) Wait(ctx context.Context) (Outcome, error) {
 	err := s.await(ctx, 0)
+	if err != nil {
+		inFlight, cancel := context.WithTimeout(context.WithoutCancel(ctx), drainTimeout)
+		defer cancel()
+		s.stream.Close(inFlight)
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.outcome, err

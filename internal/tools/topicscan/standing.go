@@ -1,6 +1,7 @@
 package topicscan
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -40,7 +41,9 @@ func (v *Verdicts) Of(id otlp.TraceID, p kafka.Partition, offset int64) State {
 		return Owed
 	case s.copyPending, isRead && offset >= commit.Resume && !s.covers(p, offset):
 		return Pending
-	case slices.ContainsFunc(s.judgements, func(j judgement) bool { return j.sent && (j.source == p || j.byTrace) }):
+	case slices.ContainsFunc(s.judgements, func(j judgement) bool {
+		return j.sent && (j.byTrace || j.source == p && j.sentFrom <= offset && offset <= j.sentThrough)
+	}):
 		return Sent
 	}
 	return Unsent
@@ -80,8 +83,11 @@ func (s *standing) list(e *journal.Entry, source kafka.Partition, b journalstore
 	for _, offset := range e.OriginOffsets {
 		s.listed[position{e.Origin, offset}] = true
 	}
-	onlyNewest := b.Version1 && (e.Verdict.Sends() || e.Verdict.Outcome == policy.Vetoed)
-	s.unlisted = s.unlisted || onlyNewest || e.Len() == journal.MaxOffsets
+	s.unlisted = s.unlisted || listsOnlyNewest(e, b)
+}
+
+func listsOnlyNewest(e *journal.Entry, b journalstore.Block) bool {
+	return b.Version1 && (e.Verdict.Sends() || e.Verdict.Outcome == policy.Vetoed) || e.Len() == journal.MaxOffsets
 }
 
 // chainEnds says that a partition's blocks before a time are gone. A trace that was judged soon after may have had entries in them.
@@ -94,19 +100,28 @@ func (s *standing) chainEnds(source kafka.Partition, at time.Time) {
 
 // judgement is one partition's latest verdict on a trace.
 type judgement struct {
-	source   kafka.Partition
-	byTrace  bool // the source is in the by-trace topic, so the verdict covers all input partitions
-	sent     bool // by this verdict or an earlier one
-	verdict  policy.Verdict
-	recorded time.Time
-	through  int64 // as journal.Entry.Through
+	source  kafka.Partition
+	byTrace bool // the source is in the by-trace topic, so the verdict covers all input partitions
+	sent    bool // by this verdict or an earlier one
+	// Those verdicts sent the records between these offsets. Others were judged apart, once the trace had been forgotten.
+	sentFrom, sentThrough int64
+	verdict               policy.Verdict
+	recorded              time.Time
+	through               int64 // as journal.Entry.Through
 	// These place the oldest input record that the entry names. The partition is the zero value if it names none.
 	oldest   int64
 	oldestIn kafka.Partition
 }
 
-func judgementOf(e *journal.Entry, source kafka.Partition, byTrace bool, written time.Time) judgement {
-	j := judgement{source: source, byTrace: byTrace, sent: e.Verdict.Sends(), verdict: e.Verdict, recorded: written, through: e.Through()}
+func judgementOf(e *journal.Entry, source kafka.Partition, byTrace bool, b journalstore.Block) judgement {
+	j := judgement{source: source, byTrace: byTrace, sent: e.Verdict.Sends(), verdict: e.Verdict, recorded: b.Written, through: e.Through()}
+	j.sentFrom, j.sentThrough = math.MaxInt64, -1
+	if j.sent && j.through >= 0 {
+		j.sentFrom, j.sentThrough = e.Offsets[len(e.Offsets)-1], j.through
+		if listsOnlyNewest(e, b) {
+			j.sentFrom = 0
+		}
+	}
 	if n := len(e.OriginOffsets); n > 0 {
 		j.oldest, j.oldestIn = e.OriginOffsets[n-1], e.Origin
 	} else if n := len(e.Offsets); n > 0 && !byTrace {
@@ -123,12 +138,12 @@ func (s *standing) add(j judgement) {
 		return
 	}
 	known := &s.judgements[i]
-	sent := known.sent || j.sent
+	sent, from, through := known.sent || j.sent, min(known.sentFrom, j.sentFrom), max(known.sentThrough, j.sentThrough)
 	// A window writes an entry again to keep it remembered. The verdict fell when it was first written.
 	if j.through > known.through || j.through == known.through && j.verdict == known.verdict {
 		*known = j
 	}
-	known.sent = sent
+	known.sent, known.sentFrom, known.sentThrough = sent, from, through
 }
 
 func (s *standing) covers(p kafka.Partition, offset int64) bool {

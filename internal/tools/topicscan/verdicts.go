@@ -164,7 +164,7 @@ func (r *verdictReader) readJournal(ctx context.Context, source kafka.Partition)
 		for _, e := range journal.Entries(b.Entries) {
 			if !e.Copied && !e.OnlyWish() && (r.named[e.ID] != nil || r.named == nil && (e.Verdict.Sends() || e.Through() >= commit.Resume)) {
 				r.update(e.ID, func(s *standing) {
-					s.add(judgementOf(e, source, byTrace, b.Written))
+					s.add(judgementOf(e, source, byTrace, b))
 					if r.named != nil {
 						s.list(e, source, b)
 					}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/tailrace/tailrace/internal/demo/fakes"
+	"github.com/tailrace/tailrace/internal/demo/shop"
+	"github.com/tailrace/tailrace/internal/testbed"
+)
+
+// sample has the sampler judge some traces.
+func (s *site) sample(traces ...shop.Trace) {
+	s.write(fakes.Keyed(shop.Fragments(traces...)...)...)
+	s.run()
+	s.settle()
+}
+
+func TestARecallRepeatsNothingToTheBackendsThatTookIt(t *testing.T) {
+	s := newSite(t, "")
+	down := testbed.Backend(t, fakes.BackendOptions{})
+	down.SetHook(func(context.Context, *fakes.Request) error { return status.Error(codes.Unavailable, "not today") })
+	s.amend("backends: [", fmt.Sprintf("backends: [{name: down, endpoint: 'http://%s'}, {name: vendor, endpoint: 'http://%[1]s', only: {tenants: [other]}}, ", down.Addr))
+	trace := s.first(false)
+	s.sample(trace)
+
+	s.expect("recall --timeout 3s "+trace.ID.String(), "not acknowledged", "error: a backend acknowledged nothing")
+	down.SetHook(nil)
+	s.expect("recall "+trace.ID.String(), "Sent 1 trace")
+	for _, backend := range []*fakes.Backend{s.backend, down} {
+		if audit := backend.Audit([]shop.Trace{trace}); !audit.Clean() {
+			t.Error(audit)
+		}
+	}
+	s.expect("recall --backend vendor --dry-run "+trace.ID.String(), "no backend takes it", "error: each backend's `only`")
+}
+
+func TestAKeptTraceThatNoBackendTookCanBeRecalled(t *testing.T) {
+	s := newSite(t, "")
+	s.amend("name: apm,", "name: apm, only: {policies: [slow]},")
+	trace := s.first(true)
+	s.sample(trace)
+	s.expect("explain "+trace.ID.String(), "kept by errors", "sent nowhere", "--backend apm")
+	s.expect("recall --backend apm "+trace.ID.String(), "Sent 1 trace")
+	if audit := s.backend.Audit([]shop.Trace{trace}); !audit.Clean() {
+		t.Error(audit)
+	}
+}
+
+func TestARescuedTraceCountsAsSentWhole(t *testing.T) {
+	s := newSite(t, "")
+	var trace shop.Trace
+	for traces := shop.New(shop.Options{Seed: 1}); len(trace.Fragments) < 2; {
+		trace = traces.Next(time.Now())
+	}
+	trace.Fragments[0].Spans()[0].Status = &tracepb.Status{Code: tracepb.Status_STATUS_CODE_ERROR}
+	s.write(fakes.Keyed(trace.Fragments[1:]...)...)
+	s.run()
+	s.settle()
+	s.write(fakes.Keyed(trace.Fragments[0])...)
+	s.settle()
+	s.expect("recall "+trace.ID.String(), "already sent")
+}
+
+func TestRecallSaysWhatARateLimitLeftOut(t *testing.T) {
+	s := newSite(t, "")
+	s.sample(s.traces...)
+	rules := s.file("few.yaml", "decision_wait: 1s\npolicies: [{name: few, type: rate_limiting, rate_limiting: {spans_per_second: 10}}]")
+	s.expect("recall --dry-run --since 1d --rules "+rules, "for a rate limit")
+}
