@@ -85,7 +85,7 @@ func (c *counter) add(h *half) {
 	}
 }
 
-// pair counts the requests among the waiting halves. Each half is in one request at most.
+// pair counts the requests among the waiting halves.
 func (c *counter) pair() {
 	slices.SortFunc(c.waiting, func(a, b half) int {
 		if a.id != b.id {
@@ -105,17 +105,24 @@ func (c *counter) pair() {
 	}
 }
 
-// match takes halves that share an ID. There is usually one of each.
+// match takes halves that share an ID. Each called span makes one request, since a message can have
+// many consumers. There are several callers only if one span was written several times.
 func (c *counter) match(callers, called []half) {
-	c.unpaired += max(0, len(called)-len(callers))
-	for i := range callers {
-		switch h := &callers[i]; {
-		case i < len(called) && (h.role() == producer || called[i].role() == consumer):
-			c.count(messaging, c.sideOf(h), c.sideOf(&called[i]))
-		case i < len(called):
-			c.count(direct, c.sideOf(h), c.sideOf(&called[i]))
-		case h.role() == client && c.graph.hasVirtualNodes():
-			c.count(virtualServer, c.sideOf(h), side{node: cmp.Or(c.ends.ends(h.ends).far, c.graph.unknown)})
+	if len(callers) == 0 {
+		c.unpaired += len(called)
+		return
+	}
+	caller := &callers[0]
+	for i := range called {
+		how := direct
+		if caller.role() == producer || called[i].role() == consumer {
+			how = messaging
+		}
+		c.count(how, c.sideOf(caller), c.sideOf(&called[i]))
+	}
+	if len(called) == 0 && caller.role() == client && c.graph.hasVirtualNodes() {
+		for range callers {
+			c.count(virtualServer, c.sideOf(caller), side{node: cmp.Or(c.ends.ends(caller.ends).far, c.graph.unknown)})
 		}
 	}
 }

@@ -111,7 +111,8 @@ func TestRequestsAreFoundInAnyOrder(t *testing.T) {
 	}{
 		"a call":                    {"", []span{with(call, "peer.service=other"), serve}, []string{"{client=web,failed=false,server=cart} 1.0"}, 0},
 		"a call written twice":      {"", []span{call, serve, call, serve}, []string{"{client=web,failed=false,server=cart} 2.0"}, 0},
-		"a call with two answers":   {"", []span{call, serve, serve}, []string{"{client=web,failed=false,server=cart} 1.0"}, 1},
+		"a call with two answers":   {"", []span{call, serve, serve}, []string{"{client=web,failed=false,server=cart} 2.0"}, 0},
+		"a client written twice":    {"", []span{call, serve, call}, []string{"{client=web,failed=false,server=cart} 1.0"}, 0},
 		"a server with no client":   {"", []span{serve}, nil, 1},
 		"spans of other kinds":      {"", []span{{service: "web", id: 1}, {service: "web", kind: tracepb.Span_SPAN_KIND_INTERNAL, id: 2, parent: 1}}, nil, 0},
 		"a span with no service":    {"", []span{{kind: serverKind, id: 1}}, nil, 0},
@@ -119,6 +120,17 @@ func TestRequestsAreFoundInAnyOrder(t *testing.T) {
 		"a message": {
 			"", []span{{service: "web", kind: producerKind, id: 1}, {service: "mail", kind: consumerKind, id: 2, parent: 1}},
 			[]string{"{client=web,connection_type=messaging_system,failed=false,server=mail} 1.0"}, 0,
+		},
+		"a message with two consumers": {
+			"", []span{
+				{service: "web", kind: producerKind, id: 1},
+				{service: "mail", kind: consumerKind, id: 2, parent: 1},
+				{service: "audit", kind: consumerKind, id: 3, parent: 1},
+			},
+			[]string{
+				"{client=web,connection_type=messaging_system,failed=false,server=audit} 1.0",
+				"{client=web,connection_type=messaging_system,failed=false,server=mail} 1.0",
+			}, 0,
 		},
 		"a consumer with a parent and a link": {
 			"", []span{{service: "web", kind: producerKind, id: 1}, {service: "mail", kind: consumerKind, id: 2, parent: 1, links: [][2]uint64{{1, 1}, {0, 0}}}},
