@@ -94,6 +94,23 @@ func (f fixture) expect(name string, want map[string]int) {
 	}
 }
 
+func TestASeriesSaysWhenItBegan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, began := newFixture(t, 10), time.Now()
+		f.read("", request(1, 1, "service.name", "web"))
+		time.Sleep(time.Minute)
+		families, err := f.registry.Gather()
+		if err != nil || len(families) != 2 {
+			t.Fatal(families, err)
+		}
+		for _, family := range families {
+			if got := family.GetMetric()[0].GetCounter().GetCreatedTimestamp().AsTime(); !got.Equal(began) {
+				t.Errorf("%s began at %v, want %v", family.GetName(), got, began)
+			}
+		}
+	})
+}
+
 // The resources here are more than the cache holds, and many have one size.
 func TestWhatIsReadCountsForItsServiceAndTenant(t *testing.T) {
 	f, random := newFixture(t, 10_000), rand.New(rand.NewPCG(1, 2))

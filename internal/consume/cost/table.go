@@ -38,6 +38,7 @@ func label(name string) string {
 
 type series struct {
 	spans, bytes atomic.Uint64
+	created      time.Time
 
 	// These are as of the last scrape, and guarded by table.mu.
 	scraped uint64 // bytes
@@ -95,7 +96,8 @@ func (t *table) seriesOf(k key) *series {
 	}
 	s := t.series[k]
 	if s == nil {
-		s = &series{changed: time.Now()}
+		now := time.Now()
+		s = &series{created: now, changed: now}
 		t.series[k] = s
 	}
 	return s
@@ -111,8 +113,8 @@ func (t *table) Describe(descs chan<- *prometheus.Desc) {
 func (t *table) Collect(metrics chan<- prometheus.Metric) {
 	for k, s := range t.snapshot() {
 		labels := []string{k.service, k.tenant, k.policy, k.backend}[:t.labels]
-		metrics <- prometheus.MustNewConstMetric(t.spans, prometheus.CounterValue, float64(s.spans.Load()), labels...)
-		metrics <- prometheus.MustNewConstMetric(t.bytes, prometheus.CounterValue, float64(s.bytes.Load()), labels...)
+		metrics <- prometheus.MustNewConstMetricWithCreatedTimestamp(t.spans, prometheus.CounterValue, float64(s.spans.Load()), s.created, labels...)
+		metrics <- prometheus.MustNewConstMetricWithCreatedTimestamp(t.bytes, prometheus.CounterValue, float64(s.bytes.Load()), s.created, labels...)
 	}
 }
 

@@ -38,7 +38,7 @@ func (t *Table) Gather() ([]*dto.MetricFamily, error) {
 
 	for n, live := range t.list() {
 		s, labels := t.snapshot(live), t.labelsOf(n)
-		counter := &dto.Counter{Value: new(float64(s.events))}
+		counter := &dto.Counter{Value: new(float64(s.events)), CreatedTimestamp: timestamppb.New(s.created)}
 		if len(s.exemplars) > 0 {
 			counter.Exemplar = t.exemplar(slices.MaxFunc(s.exemplars, func(a, b datedExemplar) int { return a.at.Compare(b.at) }))
 		}
@@ -48,7 +48,9 @@ func (t *Table) Gather() ([]*dto.MetricFamily, error) {
 			}
 		}
 		for i, family := range histograms {
-			family.Metric = append(family.Metric, &dto.Metric{Label: labels, Histogram: t.histogram(&s, i, bounds)})
+			histogram := t.histogram(&s, i, bounds)
+			histogram.CreatedTimestamp = counter.GetCreatedTimestamp()
+			family.Metric = append(family.Metric, &dto.Metric{Label: labels, Histogram: histogram})
 		}
 	}
 	return slices.DeleteFunc(families, func(f *dto.MetricFamily) bool { return len(f.GetMetric()) == 0 }), nil
@@ -58,7 +60,7 @@ func (t *Table) Gather() ([]*dto.MetricFamily, error) {
 func (t *Table) snapshot(s *series) series {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return series{counts: counts{s.events, slices.Clone(s.nanoseconds), slices.Clone(s.buckets)}, exemplars: slices.Clone(s.exemplars)}
+	return series{counts: counts{s.events, slices.Clone(s.nanoseconds), slices.Clone(s.buckets)}, created: s.created, exemplars: slices.Clone(s.exemplars)}
 }
 
 func (t *Table) inUnit(nanoseconds float64) float64 { return nanoseconds / float64(t.Unit) }

@@ -74,7 +74,7 @@ type name struct {
 
 type series struct {
 	counts
-	updated time.Time
+	created, updated time.Time
 	// exemplars is nil until there is one, and then has a place for each bucket.
 	exemplars []datedExemplar
 }
@@ -143,7 +143,7 @@ func (t *Table) merge(entries []entry, examples []example) {
 			continue
 		}
 		if e.series == nil {
-			e.series = t.start(e.key.Class, values)
+			e.series = t.start(e.key.Class, values, now)
 		}
 		e.series.add(&e.counts)
 		e.series.updated = now
@@ -162,14 +162,14 @@ func (t *Table) merge(entries []entry, examples []example) {
 }
 
 // start makes a series, or if the table is full, returns that of the class's overflow. The caller holds mu.
-func (t *Table) start(class Class, values Values) *series {
+func (t *Table) start(class Class, values Values, now time.Time) *series {
 	n := name{class: class}
 	if len(t.series) < t.Limit {
 		n.values = string(values)
 	} else if overflow := t.series[n]; overflow != nil {
 		return overflow
 	}
-	t.series[n] = &series{counts: t.newCounts()}
+	t.series[n] = &series{counts: t.newCounts(), created: now}
 	t.report()
 	return t.series[n]
 }

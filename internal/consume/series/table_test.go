@@ -54,6 +54,24 @@ func TestValuesAreShortAndValid(t *testing.T) {
 	testbed.WantSamples(t, table, "total", "jobs_total{class=0,name="+long[:119]+"} 2.0", "jobs_total{class=0,name=a?b} 2.0", "jobs_total{class=0} 1.0")
 }
 
+func TestASeriesSaysWhenItBegan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		table := newTable(10)
+		time.Sleep(time.Minute)
+		began := time.Now()
+		for range 2 {
+			count(table, 0, "a")
+			time.Sleep(time.Minute)
+		}
+		families, err := table.Gather()
+		testbed.Check(t, err)
+		counter, histogram := families[0].GetMetric()[0].GetCounter(), families[1].GetMetric()[0].GetHistogram()
+		if a, b := counter.GetCreatedTimestamp().AsTime(), histogram.GetCreatedTimestamp().AsTime(); !a.Equal(began) || !b.Equal(began) {
+			t.Errorf("the counter began at %v and the histogram at %v, want %v", a, b, began)
+		}
+	})
+}
+
 func TestALimitThatMemoryLowersIsLogged(t *testing.T) {
 	var log strings.Builder
 	if newLoggingTable(10, &log); log.Len() > 0 {
