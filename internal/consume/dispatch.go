@@ -153,7 +153,7 @@ func (p *partition) resend(segment journal.Segment, room int) {
 		if errors.Is(err, journalstore.ErrGone) {
 			p.c.Metrics.exception(journalExpired, 1)
 			p.log.Error("the list of what is owed is gone: reading again from the committed offset, which repeats spans", "error", err)
-			p.update(func() { p.member.restart(p, p.committed) })
+			p.update(func() { p.member.restart(p, p.committed, p.seen) })
 			<-p.running.Done()
 			return
 		}

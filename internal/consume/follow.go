@@ -24,7 +24,7 @@ func (p *partition) follow(cursor *kafka.Cursor) {
 		}
 		switch {
 		case isGap && gap.Truncated():
-			p.update(func() { p.member.restart(p, min(gap.To, p.committed)) })
+			p.update(func() { p.member.restart(p, min(gap.To, p.committed), min(gap.To, p.seen)) })
 			return
 		case err == nil || isGap || p.running.Err() != nil:
 			failures = 0

@@ -8,6 +8,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/kafka"
 	"github.com/tailrace/tailrace/internal/platform/loop"
+	"github.com/tailrace/tailrace/internal/window/journal"
 )
 
 // member is the consumer's membership in one group.
@@ -100,8 +101,9 @@ func (m *member) Lost(names []kafka.Partition) {
 }
 
 // restart reads a partition afresh from an offset, because its state no longer fits what Kafka holds.
-// It returns at once, since it has to wait for the partition's own goroutines.
-func (m *member) restart(p *partition, offset int64) {
+// The records before seen are not counted in the metrics again. It returns at once, since it has to
+// wait for the partition's own goroutines.
+func (m *member) restart(p *partition, offset, seen int64) {
 	go func() {
 		m.handover.Lock()
 		defer m.handover.Unlock()
@@ -110,7 +112,7 @@ func (m *member) restart(p *partition, offset int64) {
 		}
 		m.abandon([]*partition{p})
 		m.own([]kafka.Partition{p.name}, func(context.Context, kafka.Partition) (kafka.Commit, error) {
-			return kafka.Commit{Offset: offset}, nil
+			return kafka.Commit{Offset: offset, Metadata: journal.Metadata{Offset: offset, Seen: seen}.String()}, nil
 		})
 	}()
 }

@@ -2,6 +2,7 @@ package service
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -149,17 +150,44 @@ func TestAJournalThatIsGoneNeverBlocks(t *testing.T) {
 	second.await(1, "exceptions_total", "kind=journal_expired")
 }
 
+func TestLosingTheListOfWhatIsOwedLosesNoSpanAndCountsNoneTwice(t *testing.T) {
+	p := newPipeline(t, 1)
+	p.backend.SetHook(backendDown)
+	traces := p.traces(1000) // more than one probe of the backend takes from the list
+	testbed.Check(t, p.producer.Send(t.Context(), traces...))
+	ends, err := testbed.ListEnds(t.Context(), p.admin, topic)
+	testbed.Check(t, err)
+	first := p.start()
+	first.await(spansIn(p.wanted), "spans_deferred_total")
+	testbed.Eventually(t, "a commit of what is owed", func() bool {
+		return ends.All(t.Context(), p.cfg.Kafka.GroupID, func(at testbed.Position) bool { return strings.Contains(at.Metadata, `"owed"`) })
+	})
+
+	journal := p.cfg.Kafka.VerdictsTopic
+	testbed.Check(t, p.broker.DeleteRecords(journal, 0, p.broker.PartitionInfo(journal, 0).HighWatermark))
+	p.backend.SetHook(nil)
+	first.awaitLog("the list of what is owed is gone")
+	if audit := p.settle(); audit.Lost+audit.Stray > 0 {
+		t.Error(audit)
+	}
+	if counted := first.metric("cost_read_spans_total"); counted != spansIn(traces) {
+		t.Errorf("%v spans were counted as read, of %v", counted, spansIn(traces))
+	}
+}
+
 func TestTheInputTopicIsCreatedAgain(t *testing.T) {
 	p := newPipeline(t, 1)
 	r := p.start()
 	p.send(100)
 	p.expectClean()
+	counted := r.metric("cost_read_spans_total")
 	testbed.Check(t, p.broker.DeleteTopic(topic))
 	testbed.Check(t, p.broker.CreateTopic(topic, 1, nil))
 	p.producer = testbed.Producer(t, p.cfg.Kafka.Brokers, topic)
 	p.send(20)
 	r.await(1, "exceptions_total", "kind=truncation")
 	p.settle()
+	r.await(counted+20, "cost_read_spans_total") // although their offsets have been read before
 
 	// Once the group's client learns of the change, it fails commits as this does.
 	p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownTopicID})
