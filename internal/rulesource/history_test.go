@@ -11,7 +11,9 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/testbed"
+	"github.com/tailrace/tailrace/internal/yamldoc"
 )
 
 var halfHour = Edit{For: new(30 * time.Minute)}
@@ -184,6 +186,21 @@ func TestPrepare(t *testing.T) {
 		}
 		if got != test.want {
 			t.Errorf("%q: got %q, want %q", test.text, got, test.want)
+		}
+	}
+}
+
+func TestAListInAVariableIsStoredAsAList(t *testing.T) {
+	const rules = "policies: [{name: p, type: string_attribute, string_attribute: {key: k, values: '${env:KEEP}'}}]"
+	for variable, want := range map[string][]string{`["a"]`: {"a"}, `["a", "b,c"]`: {"a", "b,c"}, "a,b": {"a", "b"}, "- a\n- b": {"a", "b"}, "a": {"a"}} {
+		t.Setenv("KEEP", variable)
+		stored, _, err := Prepare("", rules, Dollars{Expand: true})
+		testbed.Check(t, err)
+		root, err := api.ParseRules(stored, yamldoc.Widest)
+		testbed.Check(t, err)
+		got, err := api.DecodeRules(root)
+		if err != nil || !slices.Equal(got.Policies[0].StringAttribute.Values, want) {
+			t.Errorf("%q was stored as %q: %v", variable, stored, err)
 		}
 	}
 }

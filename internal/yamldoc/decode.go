@@ -95,6 +95,7 @@ func (d *decoder) decodeList(n *Node, v reflect.Value, at place) {
 		if items, err = n.listItems(); err != nil {
 			d.failf(at, "%v", err)
 		}
+		n.list = &Node{Kind: ListNode, Items: items}
 	case strings.Contains(n.Text, ","):
 		d.failf(at, "expected a list such as [a, b], found a single value with commas")
 	default:

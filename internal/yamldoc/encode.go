@@ -17,6 +17,9 @@ func (n *Node) Encode() (string, error) {
 }
 
 func (n *Node) asYAML() *yaml.Node {
+	if n.list != nil {
+		return n.list.asYAML()
+	}
 	y := &yaml.Node{Kind: yaml.ScalarNode, Value: n.Text}
 	switch n.Kind {
 	case NullNode:

@@ -24,6 +24,7 @@ type Node struct {
 
 	literal   bool   // Text was written after a |, so each of its lines is a line of the file
 	reference string // the reference that ExpandEnv replaced, which errors show in place of the text
+	list      *Node  // what Decode read such a text as, if a list was expected; Encode writes it in place of the text
 	envErr    error  // why ExpandEnv could not; reported if the node is decoded
 }
 
