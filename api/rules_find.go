@@ -166,24 +166,19 @@ func findRules(document *yamldoc.Node) (*part, error) {
 	// A setting that stands beside a key it belongs under would be ignored.
 	for p := first; p.parent != nil; p = p.parent {
 		for _, f := range p.parent.Value.Fields {
-			if key, ok := settingFor(f.Key); ok && f.Key != p.Key {
-				return nil, yamldoc.ErrorAt(f.Line, "%s stands beside %s; indent it to be inside the tail_sampling block", key, p.Key)
+			if isSetting(f) && f.Key != p.Key {
+				return nil, yamldoc.ErrorAt(f.Line, "%s stands beside %s; indent it to be inside the tail_sampling block", f.Key, p.Key)
 			}
 		}
 	}
 	return first, nil
 }
 
-// settingFor returns the setting of the rules that a key spells or misspells.
-// The mere start of one, such as "sampling", is a common key in other files.
-func settingFor(key string) (string, bool) {
-	setting, ok := yamldoc.Closest(key, ruleKeys)
-	return setting, ok && len(key) >= len(setting)*3/4
+// isSetting reports whether a key is a setting of the rules, allowing for a typing mistake.
+// It allows for no more, since other files have keys such as networkPolicy, which resembles record_policy.
+func isSetting(f yamldoc.Field) bool {
+	setting, ok := yamldoc.Closest(f.Key, ruleKeys)
+	return ok && yamldoc.Edits(f.Key, setting) <= 2
 }
 
-func hasSetting(n *yamldoc.Node) bool {
-	return slices.ContainsFunc(n.Fields, func(f yamldoc.Field) bool {
-		_, ok := settingFor(f.Key)
-		return ok
-	})
-}
+func hasSetting(n *yamldoc.Node) bool { return slices.ContainsFunc(n.Fields, isSetting) }

@@ -35,6 +35,7 @@ func TestTheBlockIsFoundWhereverItIs(t *testing.T) {
 		line int
 	}{
 		"nested values":       {"sampling: {on: true}\ngateway:\n  alternateConfig:" + indent(collectorConfig), 6},
+		"similar keys":        {"networkPolicy: {}\nrestartPolicy: Always\n" + collectorConfig + "  file_storage: {}", 5},
 		"a list":              {"items:\n  - spec:" + indent("  "+strings.ReplaceAll(collectorConfig, "\n", "\n  ")), 5},
 		"a ConfigMap":         {"data:\n  relay: |" + indent(collectorConfig), 5},
 		"a quoted text":       {"data:\n  relay: " + strconv.Quote(collectorConfig), 2},
@@ -65,6 +66,7 @@ func TestAFileWithoutRulesIsNamed(t *testing.T) {
 		"kind: Service\nspec: {}\n---\nkind: Role":                           `^found no rules[^\n]*$`,
 		somePolicies + "\n---\n" + collectorConfig:                           `^line 3: a second document`,
 		"decision_wait: 1s\n" + collectorConfig:                              `^line 1: decision_wait stands beside processors`,
+		"decison_wait: 1s\n" + collectorConfig:                               `^line 1: decison_wait stands beside processors`,
 		"relay: |" + indent(collectorConfig+"   b: 1"):                       `^line 5: not valid YAML`,
 		"relay: |" + indent("tail_sampling: {decision_wait: '${env:NONE}'}"): `^line 2: .*NONE is not set`,
 		"otelcol.processor.tail_sampling \"a\" {\n  policy {}\n}":            `Alloy`,

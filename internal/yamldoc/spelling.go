@@ -25,9 +25,13 @@ func Choose[T ~string](into *T, text []byte, values []string) error {
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")
 
+func fold(word string) string { return strings.ToLower(separators.Replace(word)) }
+
+// Edits counts the letters in which two words differ, whatever their letter case and separators.
+func Edits(a, b string) int { return levenshtein.ComputeDistance(fold(a), fold(b)) }
+
 // Closest returns the candidate that word is most likely a misspelling of, if any is near enough.
 func Closest(word string, candidates []string) (string, bool) {
-	fold := func(s string) string { return strings.ToLower(separators.Replace(s)) }
 	word = fold(word)
 	if len(word) > 100 {
 		return "", false
@@ -35,11 +39,10 @@ func Closest(word string, candidates []string) (string, bool) {
 	var nearest, extension string
 	limit := 1 + len(word)/4
 	for _, candidate := range candidates {
-		folded := fold(candidate)
-		if d := levenshtein.ComputeDistance(word, folded); d <= limit {
+		if d := Edits(word, candidate); d <= limit {
 			nearest, limit = candidate, d-1
 		}
-		if extension == "" && len(word) >= 4 && strings.HasPrefix(folded, word) {
+		if extension == "" && len(word) >= 4 && strings.HasPrefix(fold(candidate), word) {
 			extension = candidate
 		}
 	}
