@@ -97,7 +97,7 @@ func NewMetrics(reg prometheus.Registerer, pool *memory.Pool, jobs *driver.Memor
 		exceptions:   counters("exceptions_total", "Events that are exceptions to the guarantees.", "kind"),
 		held:         gauge("spans_held", "Spans read and not yet settled."),
 		owned:        gauge("partitions_owned", "Input partitions that this replica reads."),
-		kafkaUp:      gauge("kafka_up", "Whether Kafka answered the last request for end offsets."),
+		kafkaUp:      gauge("kafka_up", "Whether every partition's leader answered the last request for its end offset."),
 		kafkaContact: gauge("kafka_last_contact_timestamp_seconds", "When kafka_up was last found to be 1."),
 		age: f.NewHistogram(prometheus.HistogramOpts{
 			Name: "export_age_seconds", Help: "Time from a kept trace's first record to its acknowledgement.",
