@@ -12,6 +12,7 @@ import (
 
 	"github.com/tailrace/tailrace/internal/demo/fakes"
 	"github.com/tailrace/tailrace/internal/demo/shop"
+	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/testbed"
 )
 
@@ -39,6 +40,51 @@ func TestARecallRepeatsNothingToTheBackendsThatTookIt(t *testing.T) {
 		}
 	}
 	s.expect("recall --backend vendor --dry-run "+trace.ID.String(), "no backend takes it", "error: each backend's `only`")
+}
+
+func TestARecallCountsEachSpanOnceWhateverTheBackends(t *testing.T) {
+	s := newSite(t, "")
+	second := testbed.Backend(t, fakes.BackendOptions{})
+	s.amend("backends: [", fmt.Sprintf("backends: [{name: second, endpoint: 'http://%s'}, ", second.Addr))
+	taken, refused := s.first(false), s.first(true)
+	s.write(fakes.Keyed(shop.Fragments(taken, refused)...)...)
+	for _, backend := range []*fakes.Backend{s.backend, second} {
+		backend.SetHook(func(_ context.Context, r *fakes.Request) error {
+			for _, resource := range r.GetResourceSpans() {
+				if otlp.TraceID(resource.GetScopeSpans()[0].GetSpans()[0].GetTraceId()) == refused.ID {
+					return status.Error(codes.InvalidArgument, "not this one")
+				}
+			}
+			return nil
+		})
+	}
+	s.expect("recall --force --json "+taken.ID.String()+" "+refused.ID.String(),
+		fmt.Sprintf(`"sent_spans": %d,`, len(taken.SpanIDs)), fmt.Sprintf(`"refused_spans": %d,`, len(refused.SpanIDs)), "error: ")
+}
+
+func TestARecallRoutesLateSpansByTheirOwnTenant(t *testing.T) {
+	s := newSite(t, "")
+	s.amend("backends: [{name: apm,", "tenant: {attribute: service.name}\nbackends: [{name: apm, only: {tenants: [frontend]},")
+	var trace shop.Trace
+	for traces := shop.New(shop.Options{Seed: 1}); len(trace.Fragments) < 2; {
+		trace = traces.Next(time.Now())
+	}
+	root := trace.Fragments[0]
+	records := fakes.Keyed(append(trace.Fragments[1:], root)...)
+	for _, r := range records[:len(records)-1] {
+		r.Timestamp = time.Now().Add(-time.Minute)
+	}
+	s.write(records...)
+	s.expect("recall --force --since 1h --rules "+s.file("all.yaml", allRules), fmt.Sprintf("Sent 1 trace (%d spans)", len(root.Spans())))
+}
+
+func TestADryRunNeedsNoBackend(t *testing.T) {
+	s := newSite(t, "")
+	trace := s.first(false)
+	s.sample(trace)
+	s.amend("backends: [", "#")
+	s.expect("recall --dry-run "+trace.ID.String(), "Would send 1 trace")
+	s.expect("recall --dry-run --since 1h --rules "+s.file("all.yaml", allRules), "Would send 1 trace")
 }
 
 func TestAKeptTraceThatNoBackendTookCanBeRecalled(t *testing.T) {

@@ -114,9 +114,7 @@ func (r *Replay) toBackend(ctx context.Context, l deadletter.Letter) (err error)
 		}
 	}
 	id, _ := partitioner.IDOf(l.Key) // every such letter has one
-	return r.sender.Send(ctx, export.Trace{
-		ID: id, Parts: []delivery.Part{{Request: l.Value, Tenant: l.Tenant}}, Only: &delivery.Destination{Backend: l.Backend},
-	})
+	return r.sender.Send(ctx, export.Trace{ID: id, Parts: []delivery.Part{{Request: l.Value, Tenant: l.Tenant}}}, l.Backend)
 }
 
 // toInput writes a record that was never judged back to its topic, unless it would only become a dead letter again.

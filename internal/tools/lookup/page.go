@@ -91,13 +91,15 @@ func (s *Server) votes(who *caller, v *view, rules *policy.Rules) []policy.Vote 
 
 // obstacle says why a caller cannot send a trace, and is empty if it can.
 func (s *Server) obstacle(who *caller, v *view) string {
-	sender := who.senders()
+	sender, routing, whole := who.senders(), recall.RoutingOf(s.cfg), recall.Exported(v.id, v.whole)
 	switch {
 	case !slices.ContainsFunc(v.whole.Parts, func(p topicscan.Part) bool { return len(s.own(sender, p)) > 0 }):
 		return "you do not have the right to send it, which `send` in lookup.callers or lookup.send_without_login gives"
 	case v.whole.TooLarge || v.whole.Unlisted:
 		return "it may not have been found whole, so only `sampler recall` can send it"
-	case len(recall.RoutingOf(s.cfg).Takers(recall.Exported(v.id, v.whole))) == 0:
+	case len(routing.Candidates(whole)) == 0:
+		return "no backend takes the spans of its tenants"
+	case len(routing.Takers(whole)) == 0:
 		return "no backend takes a trace that its policies did not keep; `sampler recall --backend` can send it"
 	}
 	return ""

@@ -70,30 +70,19 @@ func (m *matching) replay(ctx context.Context, s *replay.Stream) error {
 	}
 	// A window knows only roughly when a trace began, and may put that up to half a second early.
 	within := topicscan.Range{Since: m.Within.Since.Add(-time.Second / 2), Until: m.Within.Until}
-	recalled := map[otlp.TraceID][]string{} // the backends of each, so that its late spans follow
+	begun := map[otlp.TraceID]*piecemeal{}
 	trial := &replay.Trial{Rules: m.rules, Kept: func(t *window.Trace, first bool) {
-		trace := export.Trace{ID: t.ID, Parts: t.Parts, Verdict: t.Verdict, Rules: m.rules}
-		status, to, traces := Recalled, recalled[t.ID], 0
-		if to == nil {
-			if !first || !within.Holds(t.Written) {
-				return
-			}
+		if first && within.Holds(t.Written) {
 			state, known := states[t.ID]
 			if !known {
 				state = topicscan.Unsent
 			}
-			status, to = m.choose(trace, state, m.Candidates(trace)) // the service's verdict is not at hand to tell where it was sent
-			traces = 1
+			begun[t.ID] = &piecemeal{state: state}
 		}
-		m.mu.Lock()
-		m.report.count(status, traces, t.Gathered)
-		m.mu.Unlock()
-		if status != Recalled {
-			return
-		}
-		recalled[t.ID] = to
-		if err := m.send(ctx, trace, t.Gathered, to); err != nil {
-			fail(err)
+		if trace := begun[t.ID]; trace != nil {
+			if err := m.recallPiece(ctx, trace, t); err != nil {
+				fail(err)
+			}
 		}
 	}}
 	trial.Decided = func(d window.Decision) {
@@ -108,4 +97,29 @@ func (m *matching) replay(ctx context.Context, s *replay.Stream) error {
 	defer m.mu.Unlock()
 	m.stats.Add(trial.Stats)
 	return cmp.Or(context.Cause(ctx), err)
+}
+
+// piecemeal is a kept trace, which comes in several pieces if it is large or has late spans.
+type piecemeal struct {
+	state  topicscan.State // at its first piece, so that late spans follow the others
+	status Status          // under which the report counts it; empty at first
+}
+
+// recallPiece routes each piece by itself, since the pieces of a trace can have different tenants.
+func (m *matching) recallPiece(ctx context.Context, trace *piecemeal, t *window.Trace) error {
+	piece := export.Trace{ID: t.ID, Parts: t.Parts, Verdict: t.Verdict, Rules: m.rules}
+	status, to := m.choose(piece, trace.state, m.Candidates(piece)) // the service's verdict is not at hand to tell where it was sent
+	piece, spans := m.narrow(piece, to)
+	m.mu.Lock()
+	if trace.status == "" || trace.status != Recalled && status != Unrouted {
+		m.report.count(trace.status, -1, 0)
+		m.report.count(status, 1, 0)
+		trace.status = status
+	}
+	m.report.Spans += spans
+	m.mu.Unlock()
+	if status != Recalled {
+		return nil
+	}
+	return m.send(ctx, piece, to)
 }

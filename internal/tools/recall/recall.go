@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/export"
-	"github.com/tailrace/tailrace/internal/export/delivery"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/tools/console"
 	"github.com/tailrace/tailrace/internal/tools/resend"
@@ -33,7 +33,6 @@ type Recall struct {
 	earlier map[otlp.TraceID][]topicscan.Recall
 
 	mu        sync.Mutex                // guards the rest
-	repeated  int                       // spans that were offered to a second backend
 	awaited   map[otlp.TraceID]int      // offers that no backend has acknowledged
 	delivered map[string][]otlp.TraceID // by backend
 }
@@ -60,6 +59,8 @@ func (r *Recall) choose(t export.Trace, state topicscan.State, sentTo []string) 
 		to = slices.DeleteFunc(r.Candidates(t), func(name string) bool { return name != r.Only })
 	}
 	switch {
+	case len(to) == 0 && state == topicscan.Pending && !r.Force: // the verdict may yet find it a backend
+		return Pending, nil
 	case len(to) == 0:
 		return Unrouted, nil
 	case r.Force:
@@ -88,6 +89,9 @@ func (r *Recall) begin(ctx context.Context, traces map[otlp.TraceID]*topicscan.T
 	}
 	if r.Only != "" && !slices.Contains(names, r.Only) {
 		return fmt.Errorf("the config has no backend named %q, only %q", r.Only, names)
+	}
+	if len(r.Backends) == 0 { // a dry run needs none, and then counts what any backend would take
+		r.Backends = []api.Backend{{}}
 	}
 	r.awaited, r.delivered = map[otlp.TraceID]int{}, map[string][]otlp.TraceID{}
 	if r.Sender != nil {
@@ -155,11 +159,13 @@ func (r *Recall) Found(ctx context.Context, ids []otlp.TraceID, found map[otlp.T
 		status, to := r.choose(trace, t.State, r.Takers(trace))
 		if spans == 0 {
 			status = Missing
+		} else if status == Recalled {
+			trace, spans = r.narrow(trace, to)
 		}
 		report.count(status, 1, spans)
 		report.Named = append(report.Named, Named{id.String(), status, spans, id})
 		if status == Recalled {
-			err = cmp.Or(err, r.send(ctx, trace, spans, to))
+			err = cmp.Or(err, r.send(ctx, trace, to))
 			if t.Cut {
 				report.Notes = append(report.Notes, fmt.Sprintf("some spans of %s are no longer in Kafka", id))
 			}
@@ -168,30 +174,22 @@ func (r *Recall) Found(ctx context.Context, ids []otlp.TraceID, found map[otlp.T
 	return report, r.finish(ctx, report, err)
 }
 
-// send offers a trace to each of some backends apart, so that one's acknowledgement is recorded whatever the others answer.
-func (r *Recall) send(ctx context.Context, t export.Trace, spans int, to []string) error {
+func (r *Recall) send(ctx context.Context, t export.Trace, to []string) error {
 	if r.Sender == nil {
 		return nil
 	}
 	r.mu.Lock()
-	r.repeated += (len(to) - 1) * spans
 	r.awaited[t.ID] += len(to)
 	r.mu.Unlock()
-	for _, name := range to {
-		t.Only = &delivery.Destination{Backend: name}
-		if err := r.Sender.Send(ctx, t); err != nil {
-			return err
-		}
-	}
-	return nil
+	return r.Sender.Send(ctx, t, to...)
 }
 
-func (r *Recall) noteDelivery(t export.Trace) {
+func (r *Recall) noteDelivery(id otlp.TraceID, backend string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.delivered[t.Only.Backend] = append(r.delivered[t.Only.Backend], t.ID)
-	if r.awaited[t.ID]--; r.awaited[t.ID] == 0 {
-		delete(r.awaited, t.ID)
+	r.delivered[backend] = append(r.delivered[backend], id)
+	if r.awaited[id]--; r.awaited[id] == 0 {
+		delete(r.awaited, id)
 	}
 }
 
@@ -200,7 +198,6 @@ func (r *Recall) finish(ctx context.Context, report *Report, failure error) (err
 	if !report.DryRun {
 		report.Outcome, err = r.Sender.Wait(ctx)
 		r.mu.Lock()
-		report.Sent = max(0, report.Sent-r.repeated)
 		for i, n := range report.Named {
 			if r.awaited[n.id] > 0 {
 				report.Named[i].Status = Unacknowledged

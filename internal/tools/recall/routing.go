@@ -60,6 +60,23 @@ func (r Routing) takesSome(b api.Backend, p delivery.Part) bool {
 	return false
 }
 
+// narrow leaves out the spans of the tenants that none of some backends takes, and counts the rest.
+func (r Routing) narrow(t export.Trace, backends []string) (narrowed export.Trace, spans int) {
+	narrowed, narrowed.Parts = t, nil
+	for _, p := range t.Parts {
+		for named, request := range r.Tenants.Split(p.Tenant, p.Request) {
+			takes := func(b api.Backend) bool {
+				return slices.Contains(backends, b.Name) && export.TakesTenant(b.Only, r.Tenants.Owner(named))
+			}
+			if slices.ContainsFunc(r.Backends, takes) {
+				p.Request = request
+				narrowed.Parts, spans = append(narrowed.Parts, p), spans+otlp.CountSpans(request)
+			}
+		}
+	}
+	return narrowed, spans
+}
+
 // Lacking returns the backends that none of a trace's recalls has reached.
 func Lacking(backends []string, recalls []topicscan.Recall) []string {
 	return slices.DeleteFunc(slices.Clone(backends), func(name string) bool {

@@ -45,8 +45,8 @@ func (o Outcome) Err() error {
 
 // Sender is safe for concurrent use.
 type Sender struct {
-	// Delivered, if set before the first Send, hears of each trace that was acknowledged whole. Its calls do not overlap.
-	Delivered func(export.Trace)
+	// Delivered, if set before the first Send, hears of each trace that a backend has acknowledged whole. Its calls do not overlap.
+	Delivered func(id otlp.TraceID, backend string)
 
 	exporter *export.Exporter
 	stream   *export.Stream
@@ -55,7 +55,7 @@ type Sender struct {
 	offering sync.WaitGroup
 
 	mu        sync.Mutex
-	unsettled map[uint64]*unsettled // by ticket, which all offers of a trace share
+	unsettled map[uint64]*unsettled // by ticket
 	owed      map[delivery.Destination][]*unsettled
 	bytes     int
 	tickets   uint64
@@ -64,11 +64,19 @@ type Sender struct {
 	failure   error
 }
 
+// unsettled is a trace on its way to one backend. All its offers have one ticket.
 type unsettled struct {
 	trace   export.Trace
-	bytes   int
 	offers  int // with the exporter, or waiting in owed
 	refused int // spans
+	overall *overall
+}
+
+// overall is how a trace stands with all of its backends.
+type overall struct {
+	bytes    int
+	backends int // that have yet to settle it
+	refused  int // the most spans that one has refused
 }
 
 // New connects to the backends. Patience is how long they may leave everything unacknowledged.
@@ -99,24 +107,28 @@ func (s *Sender) Close() {
 	s.exporter.Close()
 }
 
-// Send queues a trace once there is room, and keeps its parts. It sets the trace's Spans and Ticket itself.
-func (s *Sender) Send(ctx context.Context, t export.Trace) error {
+// Send queues a trace for one or more backends once there is room, and keeps its parts. It sets the trace's Spans,
+// Ticket and Only itself. Each backend has a ticket of its own, so that its answer is known whatever the others do.
+func (s *Sender) Send(ctx context.Context, t export.Trace, backends ...string) error {
 	if err := s.await(ctx, maxUnsettled); err != nil {
 		return err
 	}
-	u := &unsettled{offers: 1}
+	all := &overall{backends: len(backends)}
 	t.Spans = 0
 	for _, part := range t.Parts {
 		t.Spans += otlp.CountSpans(part.Request)
-		u.bytes += len(part.Request)
+		all.bytes += len(part.Request)
 	}
+	var offers []export.Trace
 	s.mu.Lock()
-	s.tickets++
-	t.Ticket = s.tickets
-	u.trace, s.unsettled[t.Ticket] = t, u
-	s.bytes += u.bytes
+	for _, name := range backends {
+		s.tickets++
+		t.Ticket, t.Only = s.tickets, &delivery.Destination{Backend: name}
+		s.unsettled[t.Ticket], offers = &unsettled{trace: t, offers: 1, overall: all}, append(offers, t)
+	}
+	s.bytes += all.bytes
 	s.mu.Unlock()
-	s.stream.Send([]export.Trace{t})
+	s.stream.Send(offers)
 	return nil
 }
 
@@ -166,18 +178,27 @@ func (s *Sender) settle(receipts []export.Receipt) {
 			s.owed[d] = append(s.owed[d], u)
 		}
 		if u.offers += len(r.Owed) - 1; u.offers == 0 {
-			delete(s.unsettled, r.Ticket)
-			s.bytes -= u.bytes
-			s.outcome.Sent += u.trace.Spans - u.refused
-			s.outcome.Refused += u.refused
-			if s.Delivered != nil && u.refused == 0 {
-				s.Delivered(u.trace)
-			}
+			s.finish(u)
 		}
 		if len(r.Owed) == 0 {
 			close(s.progress)
 			s.progress = make(chan struct{})
 		}
+	}
+}
+
+// finish ends a trace's way to one backend. The last backend to do so counts its spans. The caller holds mu.
+func (s *Sender) finish(u *unsettled) {
+	delete(s.unsettled, u.trace.Ticket)
+	if s.Delivered != nil && u.refused == 0 {
+		s.Delivered(u.trace.ID, u.trace.Only.Backend)
+	}
+	all := u.overall
+	all.refused = max(all.refused, u.refused)
+	if all.backends--; all.backends == 0 {
+		s.bytes -= all.bytes
+		s.outcome.Sent += u.trace.Spans - all.refused
+		s.outcome.Refused += all.refused
 	}
 }
 
@@ -189,7 +210,7 @@ func (s *Sender) takeOwed() (traces []export.Trace) {
 		for room := s.exporter.Room(d); room > 0 && len(waiting) > 0; waiting = waiting[1:] {
 			t := waiting[0].trace
 			t.Only = &d
-			traces, room = append(traces, t), room-waiting[0].bytes
+			traces, room = append(traces, t), room-waiting[0].overall.bytes
 		}
 		s.owed[d] = waiting
 		if len(waiting) == 0 {

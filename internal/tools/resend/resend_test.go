@@ -33,7 +33,7 @@ func send(t *testing.T, patience time.Duration, hook fakes.Hook) (Outcome, error
 	testbed.Check(t, err)
 	defer s.Close()
 	for _, trace := range traces {
-		testbed.Check(t, s.Send(t.Context(), export.Trace{ID: trace.ID, Parts: []delivery.Part{{Request: shop.Encode(trace.Fragments...)}}}))
+		testbed.Check(t, s.Send(t.Context(), export.Trace{ID: trace.ID, Parts: []delivery.Part{{Request: shop.Encode(trace.Fragments...)}}}, config.Name))
 	}
 	return s.Wait(t.Context())
 }
