@@ -119,10 +119,10 @@ func TestASuccessThatIsCutShortIsNoAcknowledgement(t *testing.T) {
 
 func TestSecretsThatAnAnswerRepeatsAreHidden(t *testing.T) {
 	config := serve(t, func(w http.ResponseWriter, r *http.Request) {
-		http.Error(w, "Cannot POST "+r.RequestURI+" with "+r.Header.Get("Cookie"), http.StatusNotFound)
+		http.Error(w, "Cannot POST "+r.RequestURI+" with "+r.Header.Get("Cookie")+" and "+r.Header.Get("X-Auth"), http.StatusNotFound)
 	})
 	config.TracesEndpoint += "/hunter2hunter2hunter2?key=hunter2hunter2hunter3"
-	config.Headers = map[string]api.Secret{"cookie": "session=hunter2hunter4; lb=1"}
+	config.Headers = map[string]api.Secret{"cookie": "session=hunter2hunter4; lb=1", "x-auth": "user=bob,pw=hunter2"}
 	if a := connect(t, config).Send(t.Context(), oneResource); !strings.Contains(a.Message, "/v1/traces/") || strings.Contains(a.Message, "hunter") {
 		t.Errorf("%#v", a)
 	}
