@@ -66,7 +66,7 @@ func TestAFileWithoutRulesIsNamed(t *testing.T) {
 		"kind: Service\nspec: {}\n---\nkind: Role":                           `^found no rules[^\n]*$`,
 		somePolicies + "\n---\n" + collectorConfig:                           `^line 3: a second document`,
 		"decision_wait: 1s\n" + collectorConfig:                              `^line 1: decision_wait stands beside processors`,
-		"decison_wait: 1s\n" + collectorConfig:                               `^line 1: decison_wait stands beside processors`,
+		"decison_wait: 1s\n" + collectorConfig:                               `^line 1: decison_wait stands beside processors`, //nolint:misspell // that is the mistake
 		"relay: |" + indent(collectorConfig+"   b: 1"):                       `^line 5: not valid YAML`,
 		"relay: |" + indent("tail_sampling: {decision_wait: '${env:NONE}'}"): `^line 2: .*NONE is not set`,
 		"otelcol.processor.tail_sampling \"a\" {\n  policy {}\n}":            `Alloy`,

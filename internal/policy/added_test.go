@@ -100,7 +100,7 @@ func TestATenantsRulesSeeOnlyItsSpans(t *testing.T) {
 			t.Errorf("%s: Leans disagrees", name)
 		}
 		votes := rules.ExplainRecords(someID, []policy.Recorded{{Header: c.header, Request: request(t, c.spans...)}})
-		matches := new(policy.Learning).NewMatcher(rules, 1).Matches(nil, someID, s, 0)
+		matches := new(policy.Learning).NewMatcher(rules, 1).Matches(nil, someID, s, 0, false)
 		for i, policyName := range rules.Names() {
 			voted := slices.ContainsFunc(votes, func(v policy.Vote) bool { return v.Policy == policyName && v.Stance != policy.NoMatch })
 			if voted != matches[i] || v.KeptBy(policyName) && !voted {
@@ -241,7 +241,7 @@ func override(id string, rate int64, where ...string) api.Override {
 func TestOverridesAddToTheRules(t *testing.T) {
 	odd := `a"b\c=${env:X}: {y}=é`
 	rules := teams{"a": only(slowPolicy)}.beside(t, only(errorsPolicy, combine("drop", of("boolean_attribute", "key: secret, value: true"))),
-		override("1", 100, "customer.id=42"), override("2", 10, "debug=true", "team=z"), override("3", 10, odd))
+		override("1", 100, "customer.id=42"), override("2", 10, "debug=true", "team=z"), override("3", 10, odd), override("4", 10, "total=-19.99"))
 	for _, c := range []struct {
 		spans []span
 		want  string
@@ -249,6 +249,9 @@ func TestOverridesAddToTheRules(t *testing.T) {
 		{with("customer.id", 42), "keep:1"},
 		{with("customer.id", "42"), "keep:1"},
 		{with("customer.id", 420), ""},
+		{with("total", -19.99), "keep:4"},
+		{[]span{{resource: []any{"total", -19.99}}}, "keep:4"},
+		{with("total", -19.9), ""},
 		{with("debug", true), ""},
 		{append(with("debug", true), team("z", span{})), "keep:2"},
 		{with(`a"b\c`, "${env:X}: {y}=é"), "keep:3"},

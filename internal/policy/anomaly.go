@@ -117,7 +117,7 @@ func (n *unusual) vote(t *trace, _ uint64) vote {
 	if !t.limited {
 		ceiling, pass = nil, anomaly.Dry
 	}
-	if pass == anomaly.First && t.taught != shared.model {
+	if pass != anomaly.Dry && t.taught != shared.model { // a late span can change the set
 		t.taught = shared.model
 		shared.model.LearnSet(n.of(t.Summary), t.Summary[wordStart])
 	}

@@ -455,6 +455,44 @@ func TestAnomalyCountsCallsAcrossRecordsAndTellsTheCache(t *testing.T) {
 	}
 }
 
+func TestASetThatLateSpansCompleteBecomesUsual(t *testing.T) {
+	b := usualBank(t)
+	b.run(time.Hour)
+	var rescued []time.Duration
+	for b.now < 3*time.Hour {
+		v := b.run(time.Second)[0]
+		if v.Sends() || v.index("screen") < 0 {
+			continue
+		}
+		v.steps = append(v.steps, step{"mail", "receipt", 1, time.Millisecond})
+		fragments, _ := b.scanner.Scan(v.request())
+		whole := b.judges[0].NewFolder().Fold(make(policy.Summary, b.rules.Width()), &fragments[0], nil)
+		if b.judges[0].Reconsider(someID, whole, v.Verdict, b.now).Finding.Kind == anomaly.RareSet {
+			rescued = append(rescued, b.now)
+		}
+	}
+	if len(rescued) == 0 || slices.Max(rescued) > 2*time.Hour {
+		t.Errorf("traces were rescued for their set at %v, want some and only in the set's first hour", rescued)
+	}
+}
+
+func TestAnomalyMatchesNoSetThatItNeverJudges(t *testing.T) {
+	b := newBank(t, load(t, only(anomalyPolicy, combine("drop", of("string_attribute", "key: service.name, values: [rates]")))), 1)
+	matcher, matched, dropped := b.learning.NewMatcher(b.rules, 1), 0, 0
+	for _, v := range b.run(time.Hour) {
+		if v.Outcome != policy.Vetoed {
+			continue
+		}
+		dropped++
+		if matcher.Matches(nil, someID, v.summary, v.at, false)[slices.Index(b.rules.Names(), "anomaly")] {
+			matched++
+		}
+	}
+	if dropped == 0 || matched > dropped/20 {
+		t.Errorf("%d of %d ordinary traces match", matched, dropped)
+	}
+}
+
 func TestALateSlowSpanRescuesItsTrace(t *testing.T) {
 	b := usualBank(t)
 	day := b.run(time.Hour)

@@ -170,6 +170,14 @@ func TestCeilingShedsChanceFirstAndErrorsLast(t *testing.T) {
 
 func route(name string) []span { return []span{{name: name, resource: []any{"service.name", "shop"}}} }
 
+func TestCeilingShedsWhatACatchAllSubPolicyKeepsFirst(t *testing.T) {
+	inFleets(t, only(combine("or", slowPolicy, "{name: rest, type: always_sample}"))+"max_spans_per_second: 1000\n", func(t *testing.T, f *fleet) {
+		slow := &stream{perSecond: 20, spans: tenSpans(span{end: time.Second})}
+		f.run(t, 400, slow, &stream{perSecond: 300, spans: tenSpans(span{})})
+		near(t, "slow traces", slow.kept/400, 20, 0.05)
+	})
+}
+
 func TestAdaptiveMeetsItsGoalAndKeepsQuietKeysVisible(t *testing.T) {
 	inFleets(t, only(of("adaptive", "traces_per_second: 50")), func(t *testing.T, f *fleet) {
 		streams := []*stream{{perSecond: 1000, spans: route("loud")}, {perSecond: 100, spans: route("busy")}}

@@ -41,7 +41,7 @@ func TestExplain(t *testing.T) {
 		t.Errorf("votes on a trace that is not there: %v", votes)
 	}
 
-	matches := new(policy.Learning).NewMatcher(rules, 1).Matches(nil, someID, summarize(t, rules, spans...), 0)
+	matches := new(policy.Learning).NewMatcher(rules, 1).Matches(nil, someID, summarize(t, rules, spans...), 0, false)
 	if want := []bool{true, false, false, true, true, false}; !slices.Equal(matches, want) {
 		t.Errorf("matches %v, want %v", matches, want)
 	}

@@ -31,7 +31,7 @@ func exercise(t *testing.T, rules *policy.Rules, request []byte) {
 		id, s := pieces[i].ID, make(policy.Summary, rules.Width())
 		judge.Fold(s, &pieces[i], nil)
 		judge.Reconsider(id, s, policy.Verdict{}, 0)
-		matches, votes := matcher.Matches(nil, id, s, 0), rules.Explain(id, request)
+		matches, votes := matcher.Matches(nil, id, s, 0, false), rules.Explain(id, request)
 		for p, matched := range matches {
 			if stance := votes[p].Stance; matched && stance == policy.NoMatch || !matched && stance == policy.Keeps {
 				t.Errorf("matched = %t, but explained as %+v", matched, votes[p])
@@ -73,7 +73,7 @@ func FuzzLoad(f *testing.F) {
 
 // Whatever passes Override.Check must compile, or one override would stop all the others.
 func FuzzOverrideCondition(f *testing.F) {
-	for _, seed := range []string{"a=1", `"=\`, "a=true", " =é😀", "a=-9223372036854775808", "~=null", "a= "} {
+	for _, seed := range []string{"a=1", `"=\`, "a=true", " =é😀", "a=-9223372036854775808", "~=null", "a= ", `"\é=-0.50`} {
 		f.Add(seed)
 	}
 	main := load(f, nothing)

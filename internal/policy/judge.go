@@ -218,7 +218,8 @@ func (j *Judge) elect(r *Rules, t *trace) election {
 			continue
 		}
 		j.keepers.add(p.name)
-		forContent = forContent || v.threshold == 0 && p.selective && !v.unselective
+		selected := v.threshold == 0 && p.selective && !v.unselective
+		forContent = forContent || selected
 		if settled {
 			continue
 		}
@@ -226,7 +227,7 @@ func (j *Judge) elect(r *Rules, t *trace) election {
 		if verdict.Outcome != Kept || v.threshold < verdict.Threshold {
 			verdict = Verdict{Outcome: Kept, Policy: p.name, Child: v.child, Threshold: v.threshold}
 		}
-		picked = picked || v.threshold == 0 && p.selective
+		picked = picked || selected
 		finding = cmp.Or(finding, v.finding)
 	}
 	verdict.Finding = finding

@@ -52,7 +52,7 @@ func TestLoadRefuses(t *testing.T) {
 		{"policies: []", `^line 1: .*no policies`},
 		{"decision_wait: 0s\n" + only(everything), `^line 1: decision_wait: must be more`},
 		{"enforce_percentage: 101\n" + only(everything), `^line 1: .*0 to 100`},
-		{"tail_sampling:\n  " + only(everything) + "decison_wait: 1s", `^line 3: decision_wait stands beside tail_sampling`}, //nolint:misspell // that is the mistake
+		{"tail_sampling:\n  " + only(everything) + "decison_wait: 1s", `^line 3: decison_wait stands beside tail_sampling`}, //nolint:misspell // that is the mistake
 		{"processors:\n  tail_sampling/a: {}\n  tail_sampling/b: {decision_wait: 1s}", `^line 3: .*second sampler`},
 		{"spec:\n  config: |\n    processors: {tail_sampling: {decision_wait: 1}}", `^line 3: decision_wait`},
 		{"processors: {batch: {}}", `no tail_sampling processor`},

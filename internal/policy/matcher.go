@@ -25,9 +25,13 @@ func (m Matcher) Policies() (n int) {
 }
 
 // Matches appends to dst an answer for each top-level policy, in the order of Rules.Names.
-func (m Matcher) Matches(dst []bool, id otlp.TraceID, s Summary, at time.Duration) []bool {
+// Again says that the trace has been shown before, without its late spans.
+func (m Matcher) Matches(dst []bool, id otlp.TraceID, s Summary, at time.Duration, again bool) []bool {
 	m.judge.start(at)
 	t := m.judge.consider(id, s, at, firstPass)
+	if again {
+		t.pass = laterPass
+	}
 	t.limited, t.anySize = false, true
 	m.judge.eachView(t, func(r *Rules, view *trace) {
 		for _, p := range r.policies {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -42,12 +43,18 @@ func CompileOverrides(overrides []api.Override, main *Rules) (*Rules, error) {
 	return c.result()
 }
 
-// equals writes the policy for key=value. The value matches as text, and as the integer or boolean that it spells.
+var fraction = regexp.MustCompile(`^-?\d{1,20}\.\d{1,20}$`)
+
+// equals writes the policy for key=value. The value matches as text, and as the number or boolean that it spells.
 func equals(condition string) string {
 	key, value, _ := strings.Cut(condition, "=")
 	tests := fmt.Sprintf("{type: string_attribute, string_attribute: {key: %q, values: [%q]}}", key, value)
 	if n, err := strconv.ParseInt(value, 10, 64); err == nil {
 		tests += fmt.Sprintf(", {type: numeric_attribute, numeric_attribute: {key: %q, min_value: %d, max_value: %[2]d}}", key, n)
+	}
+	if fraction.MatchString(value) { // numeric_attribute takes only integers
+		span, resource := fmt.Sprintf("span.attributes[%q] == %s", key, value), fmt.Sprintf("resource.attributes[%q] == %s", key, value)
+		tests += fmt.Sprintf(", {type: ottl_condition, ottl_condition: {span: [%q, %q]}}", span, resource)
 	}
 	if value == "true" || value == "false" {
 		tests += fmt.Sprintf(", {type: boolean_attribute, boolean_attribute: {key: %q, value: %s}}", key, value)

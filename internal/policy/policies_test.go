@@ -213,7 +213,7 @@ func TestOthersSpendNothingAfterTheFirstMatch(t *testing.T) {
 func TestATraceTooLargeForABudgetStillMatches(t *testing.T) {
 	rules := load(t, only(of("rate_limiting", "spans_per_second: 1, burst_capacity: 1")))
 	large := summarize(t, rules, span{}, span{})
-	if matches := new(policy.Learning).NewMatcher(rules, 1).Matches(nil, someID, large, 0); !matches[0] || rules.NewJudge(1, nil).Decide(someID, large, 0).Sends() {
+	if matches := new(policy.Learning).NewMatcher(rules, 1).Matches(nil, someID, large, 0, false); !matches[0] || rules.NewJudge(1, nil).Decide(someID, large, 0).Sends() {
 		t.Errorf("it must match, and not be sent; the matches are %v", matches)
 	}
 }

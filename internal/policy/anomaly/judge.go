@@ -46,7 +46,7 @@ func (c candidate) scored(outlier, size, persistence float64) (candidate, bool) 
 	return c, c.Lasting || outlier >= leastOutlier
 }
 
-// LearnSet takes in a whole trace's set of operations. Call it once for each trace, before Judge.
+// LearnSet takes in a whole trace's set of operations. Call it once for each verdict, before Judge.
 func (m *Model) LearnSet(p *Profile, start uint64) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -64,7 +64,10 @@ func (m *Model) Judge(p *Profile, start uint64, ceiling *Ceiling, pass Pass) (f 
 	}
 	var room [suspectWords + 1]candidate
 	candidates := m.appendCalls(room[:0], p)
-	candidates = m.appendSet(candidates, set, minuteOf(second))
+	// Without a ceiling the question may be about a trace that the policy never judges, whose set would look new for ever.
+	if ceiling != nil || m.sets.peek(set).traces > 0 {
+		candidates = m.appendSet(candidates, set, minuteOf(second))
+	}
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(b.rank(), a.rank()) })
 	for _, c := range candidates {
 		if ceiling == nil || m.pay(ceiling, c, pass) {

@@ -188,7 +188,7 @@ func (s *side) result() Result {
 	}
 	for i, name := range names {
 		p := Policy{
-			Name: name, Dropped: s.dropped[name], Refused: s.refused[policy.Part{Policy: name}],
+			Name: name, Dropped: *entry(s.dropped, name), Refused: *entry(s.refused, policy.Part{Policy: name}),
 			Kept: *entry(s.credited, credit{policy: name}), SubPolicies: subPolicies[name],
 		}
 		p.Matched = p.Dropped + p.Kept.Traces
@@ -215,7 +215,7 @@ func (s *side) subPolicies() map[string][]SubPolicy {
 		if s.IsOverride(sub.Policy) {
 			continue
 		}
-		p := SubPolicy{Name: sub.SubPolicy, Matched: s.subMatched[i], Refused: s.refused[sub.Part]}
+		p := SubPolicy{Name: sub.SubPolicy, Matched: s.subMatched[i], Refused: *entry(s.refused, sub.Part)}
 		if sub.Child != "" {
 			p.Kept = entry(s.credited, credit{sub.Policy, sub.Child})
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/demo/shop"
@@ -124,6 +125,44 @@ func TestSpansWithoutTheKeyGoWithTheirTrace(t *testing.T) {
 	}
 	if diff := cmp.Diff([]Group{{Name: noValue, Spans: r.Input.Spans, Bytes: r.Input.Bytes, Kept: r.Kept}}, r.By[2].Groups); diff != "" {
 		t.Errorf("by a key that no span has (-want +got):\n%s", diff)
+	}
+}
+
+func TestATraceWithLateSpansCountsOnce(t *testing.T) {
+	const traces = 200
+	rules, err := policy.Load([]byte(`{decision_wait: 1s, policies: [
+		{name: few, type: and, and: {and_sub_policy: [` + keepAll + `, {name: cap, type: rate_limiting, rate_limiting: {spans_per_second: 1}}]}}, ` + errorsPolicy + `]}`))
+	testbed.Check(t, err)
+	// A trace begins every second. Its root ends five seconds later, and in every other trace has failed.
+	var recording []byte
+	generator, roots := shop.New(shop.Options{Seed: 1}), map[int]shop.Fragment{}
+	for i := range traces + 5 {
+		var fragments []shop.Fragment
+		if i < traces {
+			trace := generator.Next(time.Unix(1e9+int64(i), 0))
+			fragments, roots[i+5] = trace.Fragments[1:], trace.Fragments[0]
+			root := trace.Fragments[0].Spans()[0]
+			root.EndTimeUnixNano += 5e9
+			root.Status = &tracepb.Status{Code: tracepb.Status_StatusCode(1 + i%2)}
+		}
+		if root, ok := roots[i]; ok {
+			fragments = append(fragments, root)
+		}
+		for _, f := range fragments {
+			recording = append(binary.BigEndian.AppendUint32(recording, uint32(len(f.Bytes()))), f.Bytes()...)
+		}
+	}
+	simulation := Simulation{Tried: &replay.Candidate{Rules: rules}, Memory: 64 << 20, By: []string{"http.route"}}
+	r, err := simulation.Files(t.Context(), []string{"-"}, bytes.NewReader(recording), console.NewProgress(io.Discard))
+	testbed.Check(t, err)
+
+	if few := r.Policies[0]; r.RescuedTraces == 0 || few.Matched != traces || few.SubPolicies[0].Matched != traces || few.Refused != traces-r.Kept.Traces {
+		t.Errorf("%d traces were kept and %d rescued, of %d: %+v", r.Kept.Traces, r.RescuedTraces, traces, few)
+	}
+	for _, g := range r.By[0].Groups {
+		if g.Kept.Spans > g.Spans {
+			t.Errorf("%s kept %d spans of %d", g.Name, g.Kept.Spans, g.Spans)
+		}
 	}
 }
 

@@ -16,19 +16,21 @@ type side struct {
 	census  *census
 	trial   replay.Trial
 	matcher policy.Matcher
+	latest  latestVerdicts
 
 	traces              int // judged
 	kept                Amount
 	matched, subMatched []int // by top-level policy, and by sub-policy
-	dropped             map[string]int
-	refused             map[policy.Part]int // a policy's count includes its sub-policies'
+	dropped             map[string]*int
+	refused             map[policy.Part]*int // a policy's count includes its sub-policies'
 	credited            map[credit]*Amount
 	services            tally
 	groups              []tally // one for each of the census' groupings
 
 	// Scratch space.
-	matches []bool
-	scanner otlp.Scanner
+	matches  []bool
+	counters []*int
+	scanner  otlp.Scanner
 }
 
 // credit is a policy, or with a child, one sub-policy of a composite.
@@ -37,7 +39,8 @@ type credit struct{ policy, child string }
 func newSide(candidate replay.Candidate, plan *replay.Plan, c *census) *side {
 	s := &side{
 		Candidate: candidate, index: len(c.sides), census: c, matcher: plan.Learning(candidate.Rules).NewMatcher(candidate.Rules, len(plan.Streams)),
-		dropped: map[string]int{}, refused: map[policy.Part]int{}, credited: map[credit]*Amount{}, services: tally{},
+		dropped: map[string]*int{}, refused: map[policy.Part]*int{}, credited: map[credit]*Amount{}, services: tally{},
+		latest: newLatestVerdicts(replay.Lookback(candidate.Rules)),
 	}
 	s.matched, s.subMatched = make([]int, s.matcher.Policies()), make([]int, len(s.Rules.SubPolicies()))
 	for range c.groupings {
@@ -51,32 +54,35 @@ func (s *side) decided(d window.Decision) {
 	if d.Previous == nil {
 		s.traces++
 	}
+	counters := s.counters[:0]
 	if d.Verdict.Outcome != policy.Kept && d.Verdict.Policy != "" {
-		s.dropped[d.Verdict.Policy]++
+		counters = append(counters, entry(s.dropped, d.Verdict.Policy))
 	}
 	for i, budget := range d.Refusals {
 		if i == 0 || d.Refusals[i-1].Policy != budget.Policy {
-			s.refused[policy.Part{Policy: budget.Policy}]++
+			counters = append(counters, entry(s.refused, policy.Part{Policy: budget.Policy}))
 		}
 		if budget.SubPolicy != "" {
-			s.refused[budget]++
+			counters = append(counters, entry(s.refused, budget))
 		}
 	}
 	if len(s.subMatched) > 0 {
 		s.matches = s.matcher.SubMatches(s.matches[:0], d.ID, d.Summary, time.Duration(d.At))
-		countMatches(s.subMatched, s.matches)
+		counters = appendMatching(counters, s.subMatched, s.matches)
 	}
-	s.matches = s.matcher.Matches(s.matches[:0], d.ID, d.Summary, time.Duration(d.At))
-	countMatches(s.matched, s.matches)
+	s.matches = s.matcher.Matches(s.matches[:0], d.ID, d.Summary, time.Duration(d.At), d.Previous != nil)
+	s.counters = appendMatching(counters, s.matched, s.matches)
+	s.latest.count(d, s.counters, s.Rules.Final(d.Verdict))
 	s.closeInput(d.ID)
 }
 
-func countMatches(counts []int, matches []bool) {
+func appendMatching(counters []*int, counts []int, matches []bool) []*int {
 	for i, match := range matches {
 		if match {
-			counts[i]++
+			counters = append(counters, &counts[i])
 		}
 	}
+	return counters
 }
 
 // closeInput divides the input's spans of a trace as the first side's verdicts do, so that no group keeps more than it had.
@@ -93,8 +99,13 @@ func (s *side) keep(t *window.Trace, first bool) {
 	if first {
 		serial = s.kept.Traces + 1
 	}
-	amount, remainders := Amount{Traces: min(serial, 1)}, make([]remainder, len(s.groups))
+	// The input's rescued spans were put in groups at their own verdict, so here too they are apart from the late ones.
+	amount, ofRescued, ofOthers := Amount{Traces: min(serial, 1)}, make([]remainder, len(s.groups)), make([]remainder, len(s.groups))
 	for _, part := range t.Parts {
+		remainders := ofOthers
+		if part.Timing == policy.Rescued {
+			remainders = ofRescued
+		}
 		request := policy.MarkFinding(s.Rules.Annotate(part.Request, t.Verdict, part.Timing), s.Rules.MarkedFinding(t.Verdict)) // as it would leave
 		amount.add(s.services.addServices(otlp.Portions(request), serial))
 		for i, g := range s.census.groupings {
@@ -103,8 +114,9 @@ func (s *side) keep(t *window.Trace, first bool) {
 			}
 		}
 	}
-	for i := range remainders {
-		remainders[i].addTo(s.groups[i], serial)
+	for i, group := range s.groups {
+		ofRescued[i].addTo(group, serial)
+		ofOthers[i].addTo(group, serial)
 	}
 	s.closeInput(t.ID)
 
@@ -134,10 +146,10 @@ func (s *side) add(other *side) {
 		s.subMatched[i] += n
 	}
 	for name, n := range other.dropped {
-		s.dropped[name] += n
+		*entry(s.dropped, name) += *n
 	}
 	for part, n := range other.refused {
-		s.refused[part] += n
+		*entry(s.refused, part) += *n
 	}
 	for to, amount := range other.credited {
 		entry(s.credited, to).add(*amount)
