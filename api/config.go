@@ -40,7 +40,8 @@ type Config struct {
 	// Read only by `sampler lookup`.
 	Lookup Lookup `yaml:"lookup"`
 
-	envBackendErr error // why OTEL_EXPORTER_OTLP_* gave no backend
+	envBackendErr           error // why OTEL_EXPORTER_OTLP_* gave no backend
+	statementsHaveVariables bool
 }
 
 // HTTP configures the operator's endpoints.

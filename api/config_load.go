@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,8 +32,12 @@ func ParseConfig(document []byte, dir string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	yamldoc.ExpandEnv(root)
 	cfg := DefaultConfig()
+	cfg.statementsHaveVariables = slices.ContainsFunc(append([]*yamldoc.Node{root.Get("lookup")}, root.Get("backends").Elements()...), func(owner *yamldoc.Node) bool {
+		statements := owner.Get("trace_statements")
+		return statements != nil && statements.Expandable() != nil
+	})
+	yamldoc.ExpandEnv(root)
 	lines, err := yamldoc.Decode(root, &cfg)
 	if err != nil {
 		return Config{}, err
@@ -52,6 +57,15 @@ func ParseConfig(document []byte, dir string) (Config, error) {
 		}
 	}
 	return cfg, c.Err()
+}
+
+// StatementError makes an error from compiling trace_statements fit to be shown.
+// Such errors quote parts of a statement, and a variable may have put a secret there.
+func (c Config) StatementError(err error) error {
+	if !c.statementsHaveVariables {
+		return err
+	}
+	return errors.New(yamldoc.ReplaceQuotations(err.Error(), func(string) string { return "[hidden]" }))
 }
 
 // CheckRunnable reports what the service needs beyond a valid file: a backend and a source of rules.
@@ -104,7 +118,7 @@ func (c *checker) config(cfg *Config) {
 	c.spanMetrics(&cfg.SpanMetrics)
 	c.serviceGraph(&cfg.ServiceGraph)
 	c.gateway(&cfg.Gateway)
-	c.lookup(&cfg.Lookup, cfg.Backends)
+	c.lookup(&cfg.Lookup)
 }
 
 func (c *checker) gateway(g *Gateway) {

@@ -74,7 +74,21 @@ func IsLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
-func (c *checker) lookup(l *Lookup, backends []Backend) {
+// LookupStatements returns the lists of statements that lookup applies, one after another.
+func (c Config) LookupStatements() (lists [][]string) {
+	if c.Lookup.TraceStatements != nil {
+		return [][]string{c.Lookup.TraceStatements}
+	}
+	for _, b := range c.Backends {
+		// A list that several backends share must apply once, or a value would be hashed twice.
+		if !slices.ContainsFunc(lists, func(list []string) bool { return slices.Equal(list, b.TraceStatements) }) {
+			lists = append(lists, b.TraceStatements)
+		}
+	}
+	return lists
+}
+
+func (c *checker) lookup(l *Lookup) {
 	c.address(&l.Listen)
 	if l.MetricsListen != "" {
 		c.address(&l.MetricsListen)
@@ -84,14 +98,6 @@ func (c *checker) lookup(l *Lookup, backends []Backend) {
 	c.Require(len(l.Callers) > 0 || IsLoopback(host), &l.Listen, "would show span content to the network with no login; add lookup.callers, or listen on loopback")
 	c.Require(len(l.Callers) == 0 || !l.SendWithoutLogin, &l.SendWithoutLogin, "has no effect with callers; give one of them send: true")
 	c.Require(l.Timeout > 0, &l.Timeout, "must be above zero")
-	if !c.Written(&l.TraceStatements) {
-		for i, b := range backends {
-			// A list that several backends share must apply once, or a value would be hashed twice.
-			if !slices.ContainsFunc(backends[:i], func(other Backend) bool { return slices.Equal(other.TraceStatements, b.TraceStatements) }) {
-				l.TraceStatements = append(l.TraceStatements, b.TraceStatements...)
-			}
-		}
-	}
 
 	proxy := &l.Proxy
 	c.Require((proxy.Header == "") == (len(proxy.Networks) == 0), proxy, "needs both header and networks")

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -27,7 +28,7 @@ func TestLookupAppliesStatementsThatBackendsShareOnce(t *testing.T) {
 - {name: a, endpoint: 'a:1', trace_statements: [x, y]}
 - {name: b, endpoint: 'b:1', trace_statements: [x, y]}
 - {name: c, endpoint: 'c:1', trace_statements: [z]}`), "")
-	if got := strings.Join(cfg.Lookup.TraceStatements, ""); err != nil || got != "xyz" {
+	if got := fmt.Sprint(cfg.LookupStatements()); err != nil || got != "[[x y] [z]]" {
 		t.Errorf("got %s, %v", got, err)
 	}
 }

@@ -36,6 +36,8 @@ func TestDoctorNamesAWrongProtocolAndAWrongStatement(t *testing.T) {
 	s.expect("doctor", "set protocol: grpc", "error: 1 check failed")
 	config("trace_statements: ['drop(span.name)']")
 	s.expect("doctor", "error:", "backends[0].trace_statements[0]", `undefined function "drop"`)
+	config(`trace_statements: ['replace_pattern(span.name, "${env:NO_SUCH_SECRET:-hunter2(}", "")']`)
+	s.expect("doctor", "error:", "'[hidden]' is not a valid pattern", "missing closing ): [hidden]")
 }
 
 func TestDoctorJudgesWhereSpansLieAndNotTheirKeys(t *testing.T) {

@@ -31,7 +31,7 @@ func configFlag(cmd *cobra.Command) func() (api.Config, *slog.Logger, error) {
 		}
 		for i, backend := range cfg.Backends {
 			if _, err := redact.Compile(backend.TraceStatements); err != nil {
-				return api.Config{}, nil, fmt.Errorf("%s: backends[%d].%w", *path, i, err)
+				return api.Config{}, nil, fmt.Errorf("%s: backends[%d].%w", *path, i, cfg.StatementError(err))
 			}
 		}
 		return cfg, newLogger(cmd.ErrOrStderr(), cfg.Log), nil

@@ -88,8 +88,8 @@ func events(traces ptrace.Traces) iter.Seq[*ottlspanevent.TransformContext] {
 	return func(yield func(*ottlspanevent.TransformContext) bool) {
 		for rs, ss := range scopeSpans(traces) {
 			for _, span := range ss.Spans().All() {
-				for _, event := range span.Events().All() {
-					if !yield(ottlspanevent.NewTransformContext(rs, ss, span, event)) {
+				for i, event := range span.Events().All() {
+					if !yield(ottlspanevent.NewTransformContext(rs, ss, span, event, ottlspanevent.WithEventIndex(int64(i)))) {
 						return
 					}
 				}

@@ -73,6 +73,10 @@ func TestEdits(t *testing.T) {
 				rs.Resource.Attributes, rs.ScopeSpans[0].Scope.Name, s[0].Name = attributes("host", "db1x"), "lib/db1x", "lib/db1x"
 			},
 		},
+		"an event knows its index": {
+			[]string{`set(spanevent.name, "first") where spanevent.event_index == 0`},
+			func(_ *tracepb.ResourceSpans, s spans) { s[0].Events[0].Name = "first" },
+		},
 		"the cache lasts for one span": {
 			[]string{`set(span.cache["root"], true) where IsRootSpan()`, deleteEmail + ` where span.cache["root"] == true`},
 			func(_ *tracepb.ResourceSpans, s spans) { s[0].Attributes = nil },

@@ -70,7 +70,7 @@ func (v *view) found() map[otlp.TraceID]*topicscan.Trace {
 // votes are those on the caller's own spans. A reason quotes from spans, so it is always taken from those that are shown.
 func (s *Server) votes(who *caller, v *view, rules *policy.Rules) []policy.Vote {
 	shown := explain.Votes(rules, v.id, v.shown.Parts)
-	if s.statements == nil {
+	if len(s.statements) == 0 {
 		return shown
 	}
 	var own []topicscan.Part

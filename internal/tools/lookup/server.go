@@ -37,7 +37,7 @@ type Server struct {
 	log        *slog.Logger
 	cluster    *topicscan.Cluster
 	logins     *logins
-	statements *redact.Statements
+	statements []*redact.Statements // none is nil
 	rules      *liveRules
 	metrics    *prometheus.Registry
 	durations  *prometheus.HistogramVec
@@ -59,8 +59,14 @@ func New(ctx context.Context, cfg api.Config, version string, log *slog.Logger) 
 		Name: "tailrace_lookup_request_duration_seconds", Help: "Requests that ask for traces, by route and HTTP status.",
 		Buckets: []float64{0.1, 0.25, 0.5, 1, 2.5, 10, 30},
 	}, []string{"route", "code"})
-	if s.statements, err = redact.Compile(cfg.Lookup.TraceStatements); err != nil {
-		return nil, fmt.Errorf("lookup.%w", err)
+	for _, list := range cfg.LookupStatements() {
+		statements, err := redact.Compile(list)
+		if err != nil {
+			return nil, fmt.Errorf("lookup.%w", cfg.StatementError(err))
+		}
+		if statements != nil {
+			s.statements = append(s.statements, statements)
+		}
 	}
 	if s.logins, err = newLogins(cfg.Lookup, log); err != nil {
 		return nil, err

@@ -30,9 +30,14 @@ func (s *Server) show(who *caller, p topicscan.Part) (request []byte, withheld b
 	if len(own) == 0 {
 		return nil, false
 	}
-	sound, broken, _ := otlp.Mend(own)
-	request, err := s.statements.Apply(sound)
-	return request, broken != nil || err != nil
+	request, broken, _ := otlp.Mend(own)
+	for _, statements := range s.statements {
+		var err error
+		if request, err = statements.Apply(request); err != nil {
+			return nil, true
+		}
+	}
+	return request, broken != nil
 }
 
 // view is a trace as one caller may see it.
