@@ -207,6 +207,20 @@ func TestWhatKafkaRefusesIsTheClientsToRetry(t *testing.T) {
 	}
 }
 
+func TestTheTopicIsCreatedAgain(t *testing.T) {
+	t.Parallel()
+	f := start(t, func(g *api.Gateway) { g.Producer.Compression = "none" }) // or the first write would bring a new client by itself
+	_, before := traffic(1, 30, 0)
+	f.want(before, accepted, "")
+	testbed.Check(t, f.broker.DeleteTopic(topic))
+	testbed.Check(t, f.broker.CreateTopic(topic, 12, nil))
+	traces, after := traffic(2, 30, 0)
+	testbed.Eventually(t, "a request to be accepted", func() bool { return senders["gRPC"](f, after).outcome == accepted })
+	if audit := f.stored().Audit(traces); audit.Lost+audit.Stray > 0 {
+		t.Error(audit)
+	}
+}
+
 func TestStalledClientsDelayNoOtherAndGiveWayWhenMemoryIsShort(t *testing.T) {
 	t.Parallel()
 	for name, stall := range map[string]func(*fixture) bool{

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -30,18 +31,21 @@ var codecs = map[string]kgo.CompressionCodec{
 
 // A producer writes records within a budget of bytes.
 type producer struct {
-	client      atomic.Pointer[kgo.Client] // replaced as we learn what the cluster takes
+	// The client is replaced as we learn what the cluster takes, and when the topic has been created again.
+	client      atomic.Pointer[kgo.Client]
+	connecting  sync.Mutex // held to replace it; guards options and idempotence
 	options     []kgo.Opt
-	idempotence kgo.Opt // only learn changes it
-	compressor  *kafka.Compressor
-	linger      *linger
-	abort       context.CancelFunc
-	log         *slog.Logger
-	topic       string
-	maxValue    int
-	budget      int64
-	claimed     atomic.Int64
-	found       atomic.Bool // the topic has been seen
+	idempotence kgo.Opt
+
+	compressor *kafka.Compressor
+	linger     *linger
+	abort      context.CancelFunc
+	log        *slog.Logger
+	topic      string
+	maxValue   int
+	budget     int64
+	claimed    atomic.Int64
+	found      atomic.Bool // the topic has been seen
 
 	// takesLarge is signalled once the cluster is known to accept large requests. Azure Event Hubs is
 	// the only service we know of that does not, and it also refuses every codec but gzip. So a batch
@@ -83,16 +87,16 @@ func newProducer(cfg api.Config, budget int, log *slog.Logger) (*producer, error
 		p.options = append(p.options, kgo.BrokerMaxWriteBytes(kafka.MaxRequest))
 	}
 	p.idempotence = kgo.AllowIdempotentProduceCancellation()
-	if err := p.connect(); err != nil {
+	if err := p.connect(); err != nil { // nothing else has p yet
 		abort()
 		return nil, fmt.Errorf("gateway.producer: %w", err)
 	}
 	return p, nil
 }
 
-// connect replaces the client with one that has further options.
-func (p *producer) connect(further ...kgo.Opt) error {
-	client, err := kgo.NewClient(slices.Concat(p.options, []kgo.Opt{p.idempotence}, further)...)
+// connect replaces the client. The caller holds connecting.
+func (p *producer) connect() error {
+	client, err := kgo.NewClient(append(slices.Clip(p.options), p.idempotence)...)
 	if err != nil {
 		return err
 	}
@@ -100,6 +104,16 @@ func (p *producer) connect(further ...kgo.Opt) error {
 		time.AfterFunc(2*kafkaTimeout, previous.Close) // by then no request waits for it
 	}
 	return nil
+}
+
+// renew replaces a client that keeps to the ID of a deleted topic, unless that has been done. Purging the topic
+// from the client instead would restart its sequence numbers, and the broker could then take new records for repeats.
+func (p *producer) renew(stale *kgo.Client) {
+	p.connecting.Lock()
+	defer p.connecting.Unlock()
+	if p.client.Load() == stale {
+		_ = p.connect() // the same options have made a client before
+	}
 }
 
 func (p *producer) close() {
@@ -116,6 +130,9 @@ func (p *producer) produce(records []*kgo.Record, bytes int, promise func(error)
 		if err != nil && p.compressor.FallBack(err) {
 			client.TryProduce(context.Background(), r, func(_ *kgo.Record, err error) { promise(err) })
 			return
+		}
+		if errors.Is(err, kerr.UnknownTopicID) {
+			p.renew(client)
 		}
 		if err == nil && kgo.CompressionCodecType(r.Attrs.CompressionType()) > kgo.CodecGzip {
 			p.takesLarge.Notify()
@@ -149,7 +166,10 @@ func (p *producer) learn(ctx context.Context) error {
 	if !p.takesLarge.Wait(ctx) {
 		return nil
 	}
-	return p.connect(kgo.BrokerMaxWriteBytes(large))
+	p.connecting.Lock()
+	defer p.connecting.Unlock()
+	p.options = append(p.options, kgo.BrokerMaxWriteBytes(large))
+	return p.connect()
 }
 
 // awaitTopic returns once records can be written, or ctx has ended.
@@ -178,6 +198,8 @@ func (p *producer) checkIdempotence(ctx context.Context) error {
 		return err
 	}
 	p.log.Warn("Kafka refuses idempotent writes, so a write that is retried may be stored twice", "error", err)
+	p.connecting.Lock()
+	defer p.connecting.Unlock()
 	p.idempotence = kgo.DisableIdempotentWrite()
 	return p.connect()
 }
