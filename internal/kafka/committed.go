@@ -68,11 +68,11 @@ func (l *Log) Resume(ctx context.Context, group string, p Partition) (Commit, er
 	return Commit{Offset: starts[p]}, err
 }
 
-// StartAtEnd commits the end of a topic for a group that has never read it.
+// StartAtEnd commits the ends of some topics for a group that has never read any of them.
 // Call it before joining: the broker takes such a commit only for an empty
 // group, which settles the race between replicas that start together.
-func (l *Log) StartAtEnd(ctx context.Context, group, topic string) error {
-	partitions, err := l.Partitions(ctx, topic)
+func (l *Log) StartAtEnd(ctx context.Context, group string, topics []string) error {
+	partitions, err := l.Partitions(ctx, topics...)
 	if err != nil {
 		return err
 	}

@@ -210,10 +210,5 @@ func (s *Service) setInitialOffsets(ctx context.Context) error {
 	if k.InitialOffset != api.OffsetLatest {
 		return nil
 	}
-	for _, topic := range k.Topics {
-		if err := s.cluster.StartAtEnd(ctx, k.GroupID, topic); err != nil {
-			return err
-		}
-	}
-	return nil
+	return s.cluster.StartAtEnd(ctx, k.GroupID, k.Topics)
 }

@@ -85,13 +85,16 @@ func TestJSONRecords(t *testing.T) {
 
 func TestInitialOffsetLatest(t *testing.T) {
 	p := newPipeline(t, 2)
-	p.cfg.Kafka.InitialOffset = api.OffsetLatest
+	p.cfg.Kafka.InitialOffset, p.cfg.Kafka.Topics = api.OffsetLatest, []string{topic, "^more_.*"} // which matches nothing yet
 	p.send(50)
 	p.wanted = nil
 	r := p.start()
 	r.await(2, "partitions_owned")
 	r.stop()
 	p.send(50) // while nobody runs
+	testbed.Check(t, p.broker.CreateTopic("more_spans", 2, nil))
+	testbed.Check(t, testbed.Producer(t, p.cfg.Kafka.Brokers, "more_spans").Send(t.Context(), p.traces(50)...))
+	p.cfg.Kafka.Topics = []string{topic, "more_spans"}
 	p.start()
 	p.expectClean()
 }
