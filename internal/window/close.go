@@ -57,10 +57,12 @@ func (w *Window) markDue(offset int64) {
 // MaxClosed is how many closed traces may wait for their jobs. While there are so many, no more close.
 const MaxClosed = 8192
 
-// closeDue closes as many of the due traces as memory allows, since at the end of a backlog all
-// fall due at once. Until a dropped trace is reclaimed, it has both its rows and its entry.
+// entryCost is what closing a trace adds: until a dropped trace is reclaimed, it has both its rows and its entry.
+const entryCost = 50
+
+// closeDue closes as many of the due traces as memory allows, since at the end of a backlog all fall due at once.
 func (w *Window) closeDue() {
-	const entryCost, lookAhead = 50, 16
+	const lookAhead = 16
 	w.notClosed = w.traces.Clamp(w.notClosed)
 	allowed := max(w.pool.Room()/entryCost, MaxClosed-int(w.notClosed-w.traces.Head()))
 	for ; w.notClosed != w.notDue && allowed > 0 && w.stats.Closed < MaxClosed; w.notClosed, allowed = w.notClosed+1, allowed-1 {
@@ -78,15 +80,16 @@ func (w *Window) warm(n uint32) {
 	w.byID.warmed += w.refs.At(t.first).low + w.refs.At(t.last).low
 }
 
-// closeRooted closes the pending traces whose root came before an offset.
+// closeRooted closes the pending traces whose root came before an offset. Like closeDue, it does so in portions.
 func (w *Window) closeRooted(due int64) {
-	for ; w.roots.Len() > 0; w.roots.Pop() {
+	for allowed := max(w.pool.Room()/entryCost, MaxClosed); w.roots.Len() > 0 && allowed > 0 && w.stats.Closed < MaxClosed; w.roots.Pop() {
 		r := w.roots.First()
 		if w.traces.Holds(r.trace) && w.traces.At(r.trace).state == open && w.rules.RootWait > 0 {
 			if r.offset >= due {
 				return
 			}
 			w.close(r.trace)
+			allowed--
 		}
 	}
 }

@@ -90,6 +90,9 @@ func (j *Job) positionOf(w want) Position {
 	return Position{Offset: w.offset}
 }
 
+// isEarlier reports whether a record had a verdict before the trace's late spans came.
+func (j *Job) isEarlier(w want) bool { return w.origin || w.offset < j.Traces[w.trace].Offset }
+
 // sort puts the origins first, so that each trace gets its records from the oldest to the newest.
 func (j *Job) sort() {
 	slices.SortFunc(j.wants, func(a, b want) int {
@@ -142,8 +145,11 @@ func (j *Job) FetchSize() int {
 // Pass gives up on a partition's wanted records before an offset, because Kafka no longer has them.
 func (j *Job) Pass(to Position) {
 	for at, ok := j.Wanted(); ok && at.Offset < to.Offset && at.Partition == to.Partition; at, ok = j.Wanted() {
+		dropped := j.queue == Review && j.isEarlier(j.wants[0]) // nothing is lost unless the review brings the trace back
 		j.pop().missing = true
-		j.Missing++
+		if !dropped {
+			j.Missing++
+		}
 	}
 }
 
@@ -156,7 +162,7 @@ func (j *Job) Supply(tenant []byte, fragments []otlp.Fragment) {
 	find := finder(fragments, count)
 	for _, want := range j.wants[:count] {
 		t := j.pop()
-		f, earlier := find(t.ID), want.origin || want.offset < t.Offset
+		f, earlier := find(t.ID), j.isEarlier(want)
 		switch {
 		case j.queue == Bad:
 			t.Gathered = t.Spans

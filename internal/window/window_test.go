@@ -351,6 +351,39 @@ func TestTracesThatFallDueTogetherCloseAsMemoryAllows(t *testing.T) {
 	}
 }
 
+func TestRootedTracesThatFallDueTogetherCloseInPortions(t *testing.T) {
+	const traces = 2*MaxClosed + 1
+	s := newScene(t, byStatus+"\ndecision_wait_after_root_received: 1s", ample)
+	for i := range uint64(traces) {
+		s.read(span{trace: i + 1, root: true, is: failure})
+	}
+	s.idle(time.Second)
+	for _, want := range []int{MaxClosed, MaxClosed, 1} {
+		if sent := len(s.deliver()); sent != want {
+			t.Fatalf("%d traces were sent at once, want %d", sent, want)
+		}
+	}
+}
+
+func TestAnExpiredRecordIsMissedOnlyIfItShouldBeSent(t *testing.T) {
+	s := newScene(t, byStatus, ample)
+	s.read(span{trace: 1})
+	s.idle(wait)
+	s.read(span{trace: 1, is: failure})
+	s.idle(wait)
+	withoutTheFirst := func(q Queue) *Job {
+		job := s.Take(q, ample)
+		job.Pass(Position{Offset: 1})
+		job.Supply(nil, s.fragments(1))
+		return job
+	}
+	review := withoutTheFirst(Review)
+	s.Finish(review)
+	if rescue := withoutTheFirst(Reread); review.Missing != 0 || rescue.Missing != 1 {
+		t.Errorf("the review missed %d records, and the rescue %d", review.Missing, rescue.Missing)
+	}
+}
+
 func TestCopyingBeginsAndEndsWithoutSplittingATrace(t *testing.T) {
 	s := newScene(t, byStatus, ample)
 	expectCopied := func(got []otlp.TraceID, traces ...uint64) {
