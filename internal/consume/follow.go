@@ -108,6 +108,8 @@ func (p *partition) readOnce(cursor *kafka.Cursor) error {
 	costs.Release()
 	p.position = max(p.position, cursor.Offset)
 	p.seen = max(p.seen, p.position)
+	// The position also passes markers and aborted records. If a commit named an earlier epoch than theirs, it would look like a truncation.
+	p.epoch = max(p.epoch, cursor.Epoch())
 	copies := p.endFetch()
 	p.changed()
 	p.mu.Unlock()

@@ -102,8 +102,12 @@ func (p *partition) inherit(ctx context.Context, m *journal.Metadata, loading *m
 	if !errors.Is(err, journalstore.ErrGone) {
 		return from, err
 	}
-	// Retention takes old blocks in the normal course of things.
-	if m.Chain.Needs(missing) || len(from.blocks) == 0 || ageOf(from.blocks[0].Time) < p.c.Rules().RememberFor {
+	// Retention takes old blocks in the normal course of things, and all of them if the partition is idle.
+	goneBefore := m.Complete
+	if len(from.blocks) > 0 {
+		goneBefore = from.blocks[0].Time
+	}
+	if m.Chain.Needs(missing) || ageOf(goneBefore) < p.c.Rules().RememberFor {
 		from.loss = err
 	}
 	return from, nil

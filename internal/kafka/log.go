@@ -85,6 +85,14 @@ func CursorAt(p Partition, c Commit) *Cursor {
 	return &Cursor{Partition: p, Offset: c.Offset, read: lastRead{epoch: c.leaderEpoch(), next: c.Offset}}
 }
 
+// Epoch is the leader epoch of the last batch that the cursor has passed, or -1 if that is not known.
+func (c *Cursor) Epoch() int32 {
+	if c.read.next == 0 {
+		return -1
+	}
+	return c.read.epoch
+}
+
 // lastRead is the leader epoch of a batch and the offset after it, which is zero before the first.
 type lastRead struct {
 	epoch int32

@@ -34,6 +34,23 @@ func TestTransactionsAndOffsetGaps(t *testing.T) {
 	p.expectClean() // the commit passes the last marker, too
 }
 
+func TestAMarkerFromANewLeaderIsNoTruncation(t *testing.T) {
+	p := newPipeline(t, 1, kfake.NumBrokers(2))
+	txn := testbed.Producer(t, p.cfg.Kafka.Brokers, topic, kgo.TransactionalID("tier-1"))
+	testbed.Check(t, txn.BeginTransaction())
+	testbed.Check(t, txn.Send(t.Context(), p.traces(30)...))
+	testbed.Check(t, p.broker.MoveTopicPartition(topic, 0, 1-p.broker.LeaderFor(topic, 0)))
+	testbed.Check(t, txn.EndTransaction(t.Context(), kgo.TryCommit))
+	first := p.start()
+	p.expectClean()
+	first.stop()
+
+	second := p.start()
+	p.send(30)
+	p.expectClean()
+	second.expectNoExceptions()
+}
+
 func TestRetentionOvertakesTheReader(t *testing.T) {
 	p := newPipeline(t, 1)
 	p.memory.Cache = 0
@@ -148,6 +165,22 @@ func TestAJournalThatIsGoneNeverBlocks(t *testing.T) {
 	p.send(50)
 	p.expectClean()
 	second.await(1, "exceptions_total", "kind=journal_expired")
+}
+
+func TestAnIdlePartitionNeedsNoJournal(t *testing.T) {
+	p := newPipeline(t, 1)
+	p.setRules(strings.Replace(keepErrors, "10m", "1ms", 1))
+	first := p.start()
+	p.send(50)
+	p.expectClean()
+	first.stop()
+
+	journal := p.cfg.Kafka.VerdictsTopic
+	testbed.Check(t, p.broker.DeleteRecords(journal, 0, p.broker.PartitionInfo(journal, 0).HighWatermark))
+	second := p.start()
+	p.send(50)
+	p.expectClean()
+	second.expectNoExceptions()
 }
 
 func TestLosingTheListOfWhatIsOwedLosesNoSpanAndCountsNoneTwice(t *testing.T) {

@@ -69,7 +69,10 @@ func (l *Log) Read(ctx context.Context, c *kafka.Cursor, maxBytes int, wanted fu
 		// Following it takes another fetch, and the visitor may hold a lock from its first visit until Read returns.
 		c.Offset = r.Offset
 		if !visited {
-			reference = &kafka.Record{Offset: r.Offset, Timestamp: r.Timestamp, Value: bytes.Clone(r.Value), Headers: bytes.Clone(r.Headers), OpensBatch: true}
+			reference = &kafka.Record{
+				Offset: r.Offset, LeaderEpoch: r.LeaderEpoch, Timestamp: r.Timestamp, OpensBatch: true,
+				Value: bytes.Clone(r.Value), Headers: bytes.Clone(r.Headers),
+			}
 		}
 		return false
 	})
