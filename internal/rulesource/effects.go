@@ -37,32 +37,35 @@ func (b Baseline) Effects(c Change) (effects []string) {
 	if b.version() != c.Replaced {
 		return nil // another change came between
 	}
-	lasting := b.document
+	lasting := decoded(b.document, false)
 	if !b.exists {
-		lasting = b.file
+		lasting = decoded(b.file, b.isMain)
 	}
-	live, next := lasting, decoded(c.Document)
+	live, next := lasting, decoded(c.Document, false)
 	if b.covered() {
 		t := b.temporary
-		live = t.Document
+		live = decoded(t.Document, false)
 		effects = append(effects, fmt.Sprintf("This ends the temporary change of revision %d (by %s, note %q), which was to last until %s.",
 			t.Revision, printable(t.Author), t.Note, t.Expires.Format(time.RFC3339)))
 	}
 	if c.Version == NoVersion {
 		return effects
 	}
-	if gone := takenAway(decoded(lasting), next); c.Temporary() && len(gone) > 0 {
+	if gone := takenAway(lasting, next); c.Temporary() && len(gone) > 0 {
 		effects = append(effects, fmt.Sprintf("Meanwhile it takes away or changes: %s. To add to the rules and replace nothing, use `sampler keep`.", strings.Join(gone, ", ")))
 	}
-	if before := decoded(live).EnforcePercentage; b.isMain && next.EnforcePercentage < before {
+	if before := live.EnforcePercentage; b.isMain && next.EnforcePercentage < before {
 		effects = append(effects, moreSent(before, next.EnforcePercentage))
 	}
 	return effects
 }
 
 // decoded returns rules with no policies for a document that is not valid.
-func decoded(text string) *api.Rules {
+func decoded(text string, hasVariables bool) *api.Rules {
 	if root, err := policy.Widest.Parse(text); err == nil {
+		if hasVariables {
+			yamldoc.ExpandEnv(root)
+		}
 		if rules, err := api.DecodeRules(root); err == nil {
 			return rules
 		}
@@ -72,23 +75,22 @@ func decoded(text string) *api.Rules {
 	return none
 }
 
-// takenAway names the policies and ceilings that the next rules lack, or have in another form.
+// takenAway names the policies and settings that the next rules lack, or have in another form.
 func takenAway(lasting, next *api.Rules) (names []string) {
 	for _, p := range lasting.Policies {
 		if !slices.ContainsFunc(next.Policies, func(q api.Policy) bool { return reflect.DeepEqual(p, q) }) {
 			names = append(names, printable(p.Name))
 		}
 	}
-	changed := func(name string, had, same bool) {
-		if had && !same {
-			names = append(names, name)
+	after := yamldoc.Settings(reflect.ValueOf(next).Elem())
+	for i, before := range yamldoc.Settings(reflect.ValueOf(lasting).Elem()) {
+		setting := before.Value.Addr().Interface()
+		// A window that was left at its default is lost too, if the next rules set another.
+		had := lasting.Lines.Written(setting) || setting == &lasting.DecisionWait && len(lasting.Policies) > 0
+		if had && setting != &lasting.Policies && before.Owner == reflect.TypeFor[api.Rules]() && !reflect.DeepEqual(setting, after[i].Value.Addr().Interface()) {
+			names = append(names, before.Key)
 		}
 	}
-	changed(api.CeilingName, lasting.MaxSpansPerSecond != nil, reflect.DeepEqual(lasting.MaxSpansPerSecond, next.MaxSpansPerSecond))
-	changed(api.ByteCeilingName, lasting.MaxBytesPerSecond != nil, reflect.DeepEqual(lasting.MaxBytesPerSecond, next.MaxBytesPerSecond))
-	changed("decision_wait", len(lasting.Policies) > 0, lasting.DecisionWait == next.DecisionWait)
-	changed(api.FollowLinksName, lasting.FollowLinks, next.FollowLinks)
-	changed("tenant_ceilings", len(lasting.TenantCeilings) > 0, reflect.DeepEqual(lasting.TenantCeilings, next.TenantCeilings))
 	return names
 }
 

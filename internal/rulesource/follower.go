@@ -77,7 +77,7 @@ func (f *follower) follow(a answer, recall func() error) (err error) {
 	if a.err != nil {
 		return a.err
 	}
-	keyLost := false
+	keyLost, temporaryLost := false, false
 	if !a.exists {
 		err := recall()
 		if errors.Is(err, errDamaged) && a.useFile != "" {
@@ -86,8 +86,12 @@ func (f *follower) follow(a answer, recall func() error) (err error) {
 		if err != nil {
 			return fmt.Errorf("the Redis key %s does not exist, and it is not known whether the group has had rules: %w", f.store.key, err)
 		}
-		before := f.known.record
-		keyLost = before != nil && before.Lasting != nil && !before.predates(a.useFile)
+		if !a.covered() && !a.noHistory {
+			f.forgetTemporary()
+		}
+		if before := f.known.record; before != nil && !before.predates(a.useFile) {
+			keyLost, temporaryLost = before.Lasting != nil, before.live() != before.Lasting
+		}
 	}
 	switch text, live := a.live(); {
 	case live:
@@ -98,6 +102,8 @@ func (f *follower) follow(a answer, recall func() error) (err error) {
 		err = fmt.Errorf("the Redis key %s has gone; set it again, or confirm that with: sampler rules remove --tenant %s", f.store.key, f.tenant)
 	case keyLost:
 		err = fmt.Errorf("the Redis key %s has gone; set it again, or go back to %s with: sampler rules use-file", f.store.key, f.file)
+	case temporaryLost:
+		err = fmt.Errorf("the Redis key %s has gone, so the temporary change lasts until its end or the next change", f.store.temporaryKey)
 	default:
 		err = f.followFile()
 	}

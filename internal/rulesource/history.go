@@ -65,7 +65,7 @@ func (s *Store) Rollback(ctx context.Context, target string, edit Edit) (Change,
 		case target != "":
 			earlier, err = find(history, target)
 		case now.temporary != nil && !now.exists:
-			return Change{Version: NoVersion, Note: cmp.Or(edit.Note, "rollback to the rules file")}, nil
+			return Change{Version: NoVersion, Note: cmp.Or(edit.Note, "rollback of the temporary change")}, nil
 		case now.temporary != nil:
 			earlier, err = find(history, now.temporary.Covers)
 		default:
@@ -215,6 +215,9 @@ func (s *Store) exec(ctx context.Context, transaction redis.Pipeliner) error {
 	return keyError("write", s.key, err)
 }
 
+// plainSetNote marks an entry whose time is only that at which its document was found.
+const plainSetNote = "found in the key, from a plain SET"
+
 // withPlainSet adds the key's document to the history if it got there without us, so that no write loses it.
 func withPlainSet(history []Change, now snapshot) []Change {
 	version := now.permanent().version()
@@ -222,7 +225,7 @@ func withPlainSet(history []Change, now snapshot) []Change {
 	if !now.exists || last >= 0 && history[last].Version == version {
 		return history
 	}
-	found := Change{Version: version, Document: yamldoc.Text(now.document), Note: "found in the key, from a plain SET"}
+	found := Change{Version: version, Document: yamldoc.Text(now.document), Note: plainSetNote}
 	return append([]Change{stamped(found, history)}, history...)
 }
 

@@ -190,6 +190,28 @@ func TestPrepare(t *testing.T) {
 	}
 }
 
+func TestATemporaryChangeNamesEverySettingThatItTakesAway(t *testing.T) {
+	t.Setenv("ENFORCED", "0")
+	w := newWorld(t, named("a")+"enforce_percentage: ${env:ENFORCED}\nrecord_policy: true\nfollow_links: false\nnum_traces: 5")
+	before := w.store.Baseline(t.Context())
+	if got := fmt.Sprint(before.Effects(w.push("a", halfHour))); !strings.Contains(got, "changes: record_policy, enforce_percentage.") {
+		t.Error(got)
+	}
+}
+
+func TestTheHistoryClaimsNoTimeForAPlainSet(t *testing.T) {
+	w := newWorld(t, "")
+	w.set(named("a"))
+	w.push("b", Edit{})
+	history, err := w.store.History(t.Context())
+	testbed.Check(t, err)
+	var text strings.Builder
+	testbed.Check(t, history.WriteText(&text))
+	if lines := strings.Split(text.String(), "\n"); strings.Contains(lines[1], "before") || !strings.Contains(lines[2], "before") {
+		t.Error(text.String())
+	}
+}
+
 func TestAListInAVariableIsStoredAsAList(t *testing.T) {
 	const rules = "policies: [{name: p, type: string_attribute, string_attribute: {key: k, values: '${env:KEEP}'}}]"
 	for variable, want := range map[string][]string{`["a"]`: {"a"}, `["a", "b,c"]`: {"a", "b,c"}, "a,b": {"a", "b"}, "- a\n- b": {"a", "b"}, "a": {"a"}} {

@@ -218,6 +218,32 @@ func TestARecordedTemporaryChangeEndsOnTime(t *testing.T) {
 	w.expect("base", "away")
 }
 
+func TestATemporaryChangeWithNoKeyEndsByRollbackAndNotByAnEmptyRedis(t *testing.T) {
+	w := newWorld(t, named("file"))
+	rollBack := func() {
+		_, err := w.store.Rollback(t.Context(), "", Edit{})
+		testbed.Check(t, err)
+	}
+	w.push("brief", halfHour)
+	w.expect("brief", "")
+	rollBack()
+	w.expect("file", "")
+	w.push("brief", halfHour)
+	w.expect("brief", "")
+	w.redis.FlushAll()
+	w.expect("brief", ":temporary has gone")
+	w.useFile()
+	w.expect("file", "")
+
+	w.push("lasting", Edit{})
+	w.expect("lasting", "")
+	w.redis.FlushAll()
+	w.push("brief", halfHour)
+	w.expect("brief", "")
+	rollBack()
+	w.expect("lasting", "has gone")
+}
+
 func TestWithoutTheRecordAMissingKeyMeansNothing(t *testing.T) {
 	w := newWorld(t, named("file")).withKafka("")
 	w.adopt("pushed")

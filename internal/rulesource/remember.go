@@ -57,6 +57,15 @@ func (f *follower) recorded(text string, until time.Time) *recordedRules {
 	return &recordedRules{Version: Version(text), Document: yamldoc.Text(shown), Until: until}
 }
 
+// forgetTemporary notes that a temporary change has expired or been rolled back.
+func (f *follower) forgetTemporary() {
+	if f.known.record != nil && f.known.Temporary != nil {
+		lasting := *f.known.record
+		lasting.Temporary = nil
+		f.known = &known{record: &lasting}
+	}
+}
+
 // doubt notes that Redis no longer confirms what is known.
 func (f *follower) doubt() {
 	if f.known.confirmed {

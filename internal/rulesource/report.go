@@ -76,7 +76,7 @@ type WriteReport struct {
 // WriteText prints the report for people.
 func (r WriteReport) WriteText(w io.Writer) error {
 	text := warningLines(r.Warnings) + fmt.Sprintf("Revision %d: version %s replaces %s.\n", r.Revision, r.Version, r.Replaced)
-	if r.Version == NoVersion {
+	if r.UseFile {
 		text += "Redis now holds no rules here, so the rules file applies if there is one.\n"
 	}
 	if r.Temporary() {
@@ -105,7 +105,11 @@ func (h History) WriteText(w io.Writer) error {
 		if c.Temporary() {
 			state = append(state, "for "+c.Expires.Sub(c.Time).String())
 		}
-		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\t%s\n", c.Revision, printable(c.Version), c.Time.Format(time.RFC3339),
+		when := c.Time.Format(time.RFC3339)
+		if c.Note == plainSetNote {
+			when = "before " + when
+		}
+		fmt.Fprintf(table, "%d\t%s\t%s\t%s\t%s\t%s\n", c.Revision, printable(c.Version), when,
 			printable(c.Author), strings.Join(state, ", "), printable(c.Note))
 	}
 	return table.Flush()

@@ -101,6 +101,8 @@ type snapshot struct {
 	// Redis expires, so nobody has to be there to revert it.
 	temporary *Change
 	until     time.Time
+	// noHistory tells a temporary change that Redis has lost from one that has ended.
+	noHistory bool
 	// useFile is a random word that `rules use-file` leaves, to tell a key that was removed on purpose from one that was lost.
 	useFile string
 }
@@ -145,7 +147,7 @@ func (s *Store) read(ctx context.Context, client redis.Cmdable) (snapshot, error
 type reading struct {
 	useFile, temporary, document *redis.StringCmd
 	left                         *redis.DurationCmd
-	exists                       *redis.IntCmd
+	exists, history              *redis.IntCmd
 }
 
 // startRead orders the commands so that any interleaved write looks like the state before or after it.
@@ -154,6 +156,7 @@ func (s *Store) startRead(ctx context.Context, pipe redis.Pipeliner) (r reading)
 	r.useFile = pipe.GetRange(ctx, s.useFileKey, 0, 63)
 	r.left = pipe.PTTL(ctx, s.temporaryKey)
 	r.temporary = pipe.GetRange(ctx, s.temporaryKey, 0, 8*most) // room for JSON's escapes
+	r.history = pipe.Exists(ctx, s.historyKey)
 	r.exists = pipe.Exists(ctx, s.key)
 	r.document = pipe.GetRange(ctx, s.key, 0, most) // a byte too many, so a huge one is refused
 	return r
@@ -170,6 +173,7 @@ func (s *Store) finishRead(r reading) (snapshot, error) {
 		}
 	}
 	snap := snapshot{exists: r.exists.Val() > 0 || r.document.Val() != "", document: r.document.Val(), useFile: r.useFile.Val()}
+	snap.noHistory = r.history.Err() == nil && r.history.Val() == 0
 	var change Change
 	// A plain SET ends a temporary change, by no longer matching what that change covered.
 	if r.left.Val() > 0 && json.Unmarshal([]byte(r.temporary.Val()), &change) == nil && change.Covers == snap.version() {
