@@ -15,6 +15,7 @@ import (
 	"github.com/tailrace/tailrace/internal/policy"
 	"github.com/tailrace/tailrace/internal/rulesource"
 	"github.com/tailrace/tailrace/internal/tools/recall"
+	"github.com/tailrace/tailrace/internal/tools/topicscan"
 )
 
 // keeper is the `keep` command with its flags.
@@ -94,7 +95,13 @@ func (k *keeper) cancel(store *rulesource.Store, inForce []api.Override, ids []s
 
 func (k *keeper) add(store *rulesource.Store, conditions []string) error {
 	const patience = 5 * time.Second
-	k.override.Where = conditions
+	for _, condition := range conditions {
+		where, err := topicscan.ParseWhere(condition)
+		if err != nil {
+			return fmt.Errorf("%q: %w", condition, err)
+		}
+		k.override.Where = append(k.override.Where, where.Key+"="+where.Value)
+	}
 	override, err := store.AddOverride(k.cmd.Context(), k.override, *k.lasts)
 	if err != nil {
 		return err

@@ -108,4 +108,6 @@ func TestKeepAddsRecallsAndEnds(t *testing.T) {
 
 	s.expect("keep", "error: name either")
 	s.expect("keep customer.id", "error: ", "key=value")
+	s.expect("keep http.status_code>=500", "error: ", "only a single =")
+	s.expect("keep customer.id==4", "error: ", "only a single =")
 }

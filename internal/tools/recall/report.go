@@ -58,7 +58,7 @@ func (r *Report) errUnrouted() error {
 	if r.Unrouted == 0 {
 		return nil
 	}
-	return fmt.Errorf("each backend's `only` leaves out %s; --backend overrules only.policies", console.Count(r.Unrouted, "trace"))
+	return fmt.Errorf("each backend's `only` leaves out %s; `sampler recall --backend` overrules only.policies", console.Count(r.Unrouted, "trace"))
 }
 
 // WriteText prints the report for people.
@@ -85,13 +85,13 @@ func (r *Report) WriteText(w io.Writer) error {
 		p.Line("The backends acknowledged only %s of the %s in %s.", console.Number(r.Sent), spans, traces)
 	}
 	if r.AlreadySent > 0 {
-		p.Line("Left out %s that the sampler has already sent; --force includes them.", console.Count(r.AlreadySent, "trace"))
+		p.Line("Left out %s that the sampler has already sent; `sampler recall --force` includes them.", console.Count(r.AlreadySent, "trace"))
 	}
 	if r.AlreadyRecalled > 0 {
-		p.Line("Left out %s that an earlier recall has sent; --force includes them.", console.Count(r.AlreadyRecalled, "trace"))
+		p.Line("Left out %s that an earlier recall has sent; `sampler recall --force` includes them.", console.Count(r.AlreadyRecalled, "trace"))
 	}
 	if r.Pending > 0 {
-		p.Line("Left out %s that the sampler has yet to judge or to deliver, and may send itself; --force includes them.", console.Count(r.Pending, "trace"))
+		p.Line("Left out %s that the sampler has yet to judge or to deliver, and may send itself; `sampler recall --force` includes them.", console.Count(r.Pending, "trace"))
 	}
 	if r.OverLimit > 0 {
 		p.Line("Left out up to %s for a rate limit; raise the limit and run this again to send them.", console.Count(r.OverLimit, "trace"))

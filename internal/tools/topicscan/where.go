@@ -21,6 +21,9 @@ func ParseWhere(text string) (Where, error) {
 	if key = strings.TrimSpace(key); !ok || key == "" {
 		return Where{}, errors.New("expected key=value, such as customer.id=42")
 	}
+	if strings.TrimRight(key, "<>!") != key || strings.HasPrefix(value, "=") {
+		return Where{}, errors.New("only a single = compares an attribute, as in customer.id=42")
+	}
 	return Where{key, strings.TrimSpace(value)}, nil
 }
 
