@@ -43,7 +43,7 @@ func runGateway(ctx context.Context, cfg api.Config, log *slog.Logger) error {
 }
 
 func runLookup(ctx context.Context, cfg api.Config, log *slog.Logger) error {
-	debug.SetMemoryLimit(int64(service.PlanMemory(cfg).Limit) * 3 / 4)
+	debug.SetMemoryLimit(int64(service.PlanMemory(cfg).Heap()) * 3 / 4)
 	server, err := lookup.New(ctx, cfg, buildVersion(), log)
 	if err != nil {
 		return err

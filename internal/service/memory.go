@@ -15,8 +15,11 @@ import (
 
 const (
 	mib = 1 << 20
-	// program is what is resident outside the Go heap and the cache: mostly the binary's own pages.
+	// program is what is resident outside the Go heap and the cache: mostly the binary's own pages, which some kernels map all at once.
 	program = 56 * mib
+	// overshoot is how far a few large allocations take the heap past Go's soft limit.
+	// It comes out of the cache, or out of the room for garbage if the tables fill the pool.
+	overshoot = 8 * mib
 )
 
 // Memory divides the memory limit among its uses, in bytes.
@@ -51,9 +54,12 @@ func divide(limit int) Memory {
 	}
 	garbage := limit / 8 // room for the collector to work in; an oversized batch borrows it
 	m.Pool = limit - program - m.Export - fetching - garbage
-	m.Cache = m.Pool
+	m.Cache = m.Pool - overshoot
 	return m
 }
+
+// Heap is the soft limit for Go's heap in a process that has no cache.
+func (m Memory) Heap() int { return m.Limit - program - overshoot }
 
 // forJobs divides the memory for export between cached traces and those that are read again.
 func (m Memory) forJobs(backends []api.Backend) *driver.Memory {
@@ -73,7 +79,7 @@ func (s *Service) EnforceMemory() {
 		// Setting the limit stops the world, so it moves in steps, and stays ahead of the cache's growth.
 		if steps := resident/step + 2; steps != cacheSteps {
 			cacheSteps = steps
-			debug.SetMemoryLimit(int64(s.memory.Limit - program - steps*step))
+			debug.SetMemoryLimit(int64(s.memory.Heap() - steps*step))
 		}
 	})
 }

@@ -300,7 +300,7 @@ func (w *Window) addFragment(n uint32, f *otlp.Fragment, r *Record) {
 	if !t.is(stale) {
 		w.summaries.fold(n, w.judge, f, r.Tenant)
 	}
-	if r.Uncached {
+	if r.Uncached || t.size > MaxCached { // a larger trace is always read again
 		w.cache.Skip(n)
 	} else {
 		w.cache.Put(n, f, r.Tenant)

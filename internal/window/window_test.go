@@ -365,6 +365,14 @@ func TestRootedTracesThatFallDueTogetherCloseInPortions(t *testing.T) {
 	}
 }
 
+func TestATraceThatWillBeReadAgainTakesNoCache(t *testing.T) {
+	s := newScene(t, byStatus, ample)
+	s.read(span{trace: 1, is: failure, padding: MaxCached})
+	if held := s.Usage()[memory.Cache]; held >= MaxCached {
+		t.Errorf("the cache holds %d bytes", held)
+	}
+}
+
 func TestAnExpiredRecordIsMissedOnlyIfItShouldBeSent(t *testing.T) {
 	s := newScene(t, byStatus, ample)
 	s.read(span{trace: 1})
