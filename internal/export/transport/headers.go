@@ -81,7 +81,7 @@ func (h *Headers) With(ctx context.Context, tenant string, send func(headers map
 	secrets := append([]string{password}, h.inEndpoint...)
 	for name, value := range headers {
 		if name != h.tenantHeader { // a value may have a scheme such as Bearer, or several cookies
-			secrets = append(secrets, value)
+			secrets = append(secrets, value[strings.LastIndex(value, " ")+1:])
 			secrets = append(secrets, strings.FieldsFunc(value, func(r rune) bool { return strings.ContainsRune(" ;,=", r) })...)
 		}
 	}
