@@ -41,8 +41,17 @@ type addition struct {
 	firstState int    // among the judge's states
 }
 
-// roomForTenants holds the sections of two tenants with usual rules. Few traces need more.
-const roomForTenants = 12
+// roomForTenant holds the section of a tenant with usual rules.
+const roomForTenant = 6
+
+// roomForTenants is what a summary starts with. Tenants that a header names seldom share a trace.
+// Those that an attribute names are mostly teams, whose services call one another.
+func roomForTenants(tenancy api.Tenant) int {
+	if tenancy.Attribute == "" {
+		return roomForTenant
+	}
+	return 2 * roomForTenant
+}
 
 // With returns the main rules together with further documents, in place of any that they have.
 func (r *Rules) With(more Additions) *Rules {
@@ -62,7 +71,7 @@ func (r *Rules) With(more Additions) *Rules {
 		all.added.tenants = append(all.added.tenants, all.add(document, ownerOf([]byte(document.tenant))))
 	}
 	if len(more.Tenants) > 0 {
-		all.added.room += roomForTenants
+		all.added.room += roomForTenants(more.Tenancy)
 	}
 	return &all
 }
@@ -159,7 +168,7 @@ func (r *Rules) section(s Summary, a *addition) (whole, section Summary) {
 	}
 	end := at + 1 + a.layout.width
 	if end > len(s) {
-		longer := make(Summary, end+max(roomForTenants, at/2))
+		longer := make(Summary, end+max(2*roomForTenant, at/2))
 		copy(longer, s)
 		s = longer
 	}
