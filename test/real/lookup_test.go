@@ -107,7 +107,7 @@ backends: [{name: apm, endpoint: "http://%s", trace_statements: ['delete_key(spa
 	}
 
 	bank := openTab(t, "http://:token-of-the-bank@"+lookup.Addr+"/?trace="+theirs.ID.String())
-	bank.await(".verdict", `^Dropped .* you do not have the right to send it\.$`)
+	bank.await(".verdict", `^Dropped .* you do not have the right to send it, which .* gives\.$`)
 }
 
 // awaitAddress waits for a navigation, during which nothing can be evaluated.

@@ -215,8 +215,10 @@ backends:
 	page.await("#health", "^A backend is blocked$")
 	page.await("#backends", `> blocked .* \d+ s [1-9]\d* apm ok `)
 	answer := func(err error) { apm.SetHook(func(context.Context, *fakes.Request) error { return err }) }
-	answer(status.Error(codes.Unavailable, markup))
-	page.await("#problems", `Backend apm is \w+\. Its last error, \d+ s ago: Unavailable: `+regexp.QuoteMeta(markup))
+	answer(status.Error(codes.Unavailable, "ann@example.com"))
+	page.await("#problems", `Backend apm is \w+\. Its last error, \d+ s ago: Unavailable; the log has its words`)
+	answer(status.Error(codes.Unauthenticated, markup))
+	page.await("#problems", `Backend apm is \w+\. Its last error, \d+ s ago: Unauthenticated: `+regexp.QuoteMeta(markup))
 	page.inspect("blocked")
 	listener.Close()
 	testbed.Backend(t, fakes.BackendOptions{Addr: other.Addr})
