@@ -33,10 +33,7 @@ func ParseConfig(document []byte, dir string) (Config, error) {
 		return Config{}, err
 	}
 	cfg := DefaultConfig()
-	cfg.statementsHaveVariables = slices.ContainsFunc(append([]*yamldoc.Node{root.Get("lookup")}, root.Get("backends").Elements()...), func(owner *yamldoc.Node) bool {
-		statements := owner.Get("trace_statements")
-		return statements != nil && statements.Expandable() != nil
-	})
+	cfg.statementsHaveVariables = hasVariableInStatements(root.Get("lookup")) || slices.ContainsFunc(root.Get("backends").Elements(), hasVariableInStatements)
 	yamldoc.ExpandEnv(root)
 	lines, err := yamldoc.Decode(root, &cfg)
 	if err != nil {
@@ -57,6 +54,12 @@ func ParseConfig(document []byte, dir string) (Config, error) {
 		}
 	}
 	return cfg, c.Err()
+}
+
+// hasVariableInStatements takes a backend or the lookup section, before its variables are expanded.
+func hasVariableInStatements(owner *yamldoc.Node) bool {
+	statements := owner.Get("trace_statements")
+	return statements != nil && statements.Expandable() != nil
 }
 
 // StatementError makes an error from compiling trace_statements fit to be shown.

@@ -23,6 +23,13 @@ func (s *site) sample(traces ...shop.Trace) {
 	s.settle()
 }
 
+func traceOfSeveralServices() (trace shop.Trace) {
+	for traces := shop.New(shop.Options{Seed: 1}); len(trace.Fragments) < 2; {
+		trace = traces.Next(time.Now())
+	}
+	return trace
+}
+
 func TestARecallRepeatsNothingToTheBackendsThatTookIt(t *testing.T) {
 	s := newSite(t, "")
 	down := testbed.Backend(t, fakes.BackendOptions{})
@@ -65,10 +72,7 @@ func TestARecallCountsEachSpanOnceWhateverTheBackends(t *testing.T) {
 func TestARecallRoutesLateSpansByTheirOwnTenant(t *testing.T) {
 	s := newSite(t, "")
 	s.amend("backends: [{name: apm,", "tenant: {attribute: service.name}\nbackends: [{name: apm, only: {tenants: [frontend]},")
-	var trace shop.Trace
-	for traces := shop.New(shop.Options{Seed: 1}); len(trace.Fragments) < 2; {
-		trace = traces.Next(time.Now())
-	}
+	trace := traceOfSeveralServices()
 	root := trace.Fragments[0]
 	records := fakes.Keyed(append(trace.Fragments[1:], root)...)
 	for _, r := range records[:len(records)-1] {
@@ -101,10 +105,7 @@ func TestAKeptTraceThatNoBackendTookCanBeRecalled(t *testing.T) {
 
 func TestARescuedTraceCountsAsSentWhole(t *testing.T) {
 	s := newSite(t, "")
-	var trace shop.Trace
-	for traces := shop.New(shop.Options{Seed: 1}); len(trace.Fragments) < 2; {
-		trace = traces.Next(time.Now())
-	}
+	trace := traceOfSeveralServices()
 	trace.Fragments[0].Spans()[0].Status = &tracepb.Status{Code: tracepb.Status_STATUS_CODE_ERROR}
 	s.write(fakes.Keyed(trace.Fragments[1:]...)...)
 	s.run()

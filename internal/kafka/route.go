@@ -64,7 +64,7 @@ func (l *Log) locate(ctx context.Context, c *Cursor) error {
 // checkEpoch asks a new leader whether it has all that we read from the old
 // one. After an unclean election it may hold other records at those offsets (KIP-320).
 func (l *Log) checkEpoch(ctx context.Context, c *Cursor) error {
-	if c.read.next == 0 || c.read.epoch < 0 || c.read.epoch >= c.route.epoch {
+	if epoch := c.Epoch(); epoch < 0 || epoch >= c.route.epoch {
 		return nil
 	}
 	request := kmsg.NewPtrOffsetForLeaderEpochRequest()

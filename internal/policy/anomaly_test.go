@@ -211,6 +211,13 @@ func (b *bank) run(length time.Duration, faults ...fault) (all visits) {
 	return all
 }
 
+// reconsider judges a trace again, as if late spans had made it what it now is.
+func (b *bank) reconsider(v *visit) policy.Verdict {
+	fragments, _ := b.scanner.Scan(v.request())
+	whole := b.judges[0].NewFolder().Fold(make(policy.Summary, b.rules.Width()), &fragments[0], nil)
+	return b.judges[0].Reconsider(someID, whole, v.Verdict, b.now)
+}
+
 type visits []*visit
 
 func (all visits) hit() visits {
@@ -465,9 +472,7 @@ func TestASetThatLateSpansCompleteBecomesUsual(t *testing.T) {
 			continue
 		}
 		v.steps = append(v.steps, step{"mail", "receipt", 1, time.Millisecond})
-		fragments, _ := b.scanner.Scan(v.request())
-		whole := b.judges[0].NewFolder().Fold(make(policy.Summary, b.rules.Width()), &fragments[0], nil)
-		if b.judges[0].Reconsider(someID, whole, v.Verdict, b.now).Finding.Kind == anomaly.RareSet {
+		if b.reconsider(v).Finding.Kind == anomaly.RareSet {
 			rescued = append(rescued, b.now)
 		}
 	}
@@ -498,9 +503,7 @@ func TestALateSlowSpanRescuesItsTrace(t *testing.T) {
 	day := b.run(time.Hour)
 	v := day[slices.IndexFunc(day, func(v *visit) bool { return v.at > 50*time.Minute && v.index("screen") >= 0 && !v.Sends() })]
 	delaying("screen", 10*time.Second)(v)
-	fragments, _ := b.scanner.Scan(v.request())
-	whole := b.judges[0].NewFolder().Fold(make(policy.Summary, b.rules.Width()), &fragments[0], nil)
-	if got := b.judges[0].Reconsider(someID, whole, v.Verdict, b.now); got.Finding.Kind == 0 {
+	if got := b.reconsider(v); got.Finding.Kind == 0 {
 		t.Errorf("got %+v", got)
 	}
 }

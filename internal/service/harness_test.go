@@ -92,6 +92,12 @@ func (p *pipeline) write(records ...*kgo.Record) {
 	testbed.Check(p.t, p.producer.SendRecords(p.t.Context(), records...))
 }
 
+// expire deletes all the records in a topic's first partition, as retention would.
+func (p *pipeline) expire(name string) {
+	p.t.Helper()
+	testbed.Check(p.t, p.broker.DeleteRecords(name, 0, p.broker.PartitionInfo(name, 0).HighWatermark))
+}
+
 // uncommitted counts the records of the input that the group has yet to commit. It gives the largest number if Kafka does not answer.
 func (p *pipeline) uncommitted() int64 {
 	records, err := testbed.Uncommitted(p.t.Context(), p.admin, p.cfg.Kafka.GroupID, p.cfg.Kafka.Topics...)

@@ -67,7 +67,7 @@ func TestRetentionOvertakesTheReader(t *testing.T) {
 	lost := spansIn(p.wanted) - spansIn(delivered)
 	noFetches := p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: topic, Err: kerr.KafkaStorageError, Count: -1})
 	p.send(30)
-	testbed.Check(t, p.broker.DeleteRecords(topic, 0, p.broker.PartitionInfo(topic, 0).HighWatermark))
+	p.expire(topic)
 	noFetches.Remove()
 	p.setRules(keepErrors)
 
@@ -159,8 +159,7 @@ func TestAJournalThatIsGoneNeverBlocks(t *testing.T) {
 	p.expectClean()
 	first.stop()
 
-	journal := p.cfg.Kafka.VerdictsTopic
-	testbed.Check(t, p.broker.DeleteRecords(journal, 0, p.broker.PartitionInfo(journal, 0).HighWatermark))
+	p.expire(p.cfg.Kafka.VerdictsTopic)
 	second := p.start()
 	p.send(50)
 	p.expectClean()
@@ -175,8 +174,7 @@ func TestAnIdlePartitionNeedsNoJournal(t *testing.T) {
 	p.expectClean()
 	first.stop()
 
-	journal := p.cfg.Kafka.VerdictsTopic
-	testbed.Check(t, p.broker.DeleteRecords(journal, 0, p.broker.PartitionInfo(journal, 0).HighWatermark))
+	p.expire(p.cfg.Kafka.VerdictsTopic)
 	second := p.start()
 	p.send(50)
 	p.expectClean()
@@ -196,8 +194,7 @@ func TestLosingTheListOfWhatIsOwedLosesNoSpanAndCountsNoneTwice(t *testing.T) {
 		return ends.All(t.Context(), p.cfg.Kafka.GroupID, func(at testbed.Position) bool { return strings.Contains(at.Metadata, `"owed"`) })
 	})
 
-	journal := p.cfg.Kafka.VerdictsTopic
-	testbed.Check(t, p.broker.DeleteRecords(journal, 0, p.broker.PartitionInfo(journal, 0).HighWatermark))
+	p.expire(p.cfg.Kafka.VerdictsTopic)
 	p.backend.SetHook(nil)
 	first.awaitLog("the list of what is owed is gone")
 	if audit := p.settle(); audit.Lost+audit.Stray > 0 {

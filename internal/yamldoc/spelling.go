@@ -39,10 +39,11 @@ func Closest(word string, candidates []string) (string, bool) {
 	var nearest, extension string
 	limit := 1 + len(word)/4
 	for _, candidate := range candidates {
-		if d := Edits(word, candidate); d <= limit {
+		folded := fold(candidate)
+		if d := levenshtein.ComputeDistance(word, folded); d <= limit {
 			nearest, limit = candidate, d-1
 		}
-		if extension == "" && len(word) >= 4 && strings.HasPrefix(fold(candidate), word) {
+		if extension == "" && len(word) >= 4 && strings.HasPrefix(folded, word) {
 			extension = candidate
 		}
 	}
