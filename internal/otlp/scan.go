@@ -3,6 +3,7 @@ package otlp
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"slices"
 )
 
@@ -23,6 +24,16 @@ type Envelope struct {
 	Header []byte
 	// Every field but the children, unknown ones too, is in head or tail.
 	head, tail []byte
+	hash       uint64 // zero until it is asked for
+}
+
+// Hash tells headers apart, for those who remember what they have read in one. It is computed
+// once for all of them. Its seed is secret, so two headers agree only by a chance of 2^-64.
+func (e *Envelope) Hash() uint64 {
+	if e.hash == 0 {
+		e.hash = maphash.Bytes(seed, e.Header)
+	}
+	return e.hash
 }
 
 // keep adds a run of fields. It copies only for a writer that interleaves them with children.

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"hash/maphash"
 
 	"github.com/tailrace/tailrace/internal/otlp"
 )
@@ -24,7 +23,7 @@ func (a *added) newScratch() *addedScratch {
 		keys, width = max(keys, len(document.tests.attributes.byKey)), max(width, document.layout.width)
 	}
 	return &addedScratch{scratch: scratch{
-		seenIn: make([]uint64, keys), seed: maphash.MakeSeed(), slotWidth: width, resources: make(Summary, maxResourceWords/width*width),
+		seenIn: make([]uint64, keys), slotWidth: width, resources: make(Summary, maxResourceWords/width*width),
 	}}
 }
 

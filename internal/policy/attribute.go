@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"hash/maphash"
-
 	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/otlp"
 )
@@ -113,7 +111,7 @@ const resourceSlots = 128
 // foldResource is fold for the resource of a span.
 func (a *attributeTests) foldResource(s Summary, scope *otlp.Scope, root bool, scratch *scratch) {
 	// A slot is the summary of a resource alone, with the resource's hash in place of the first word.
-	hash := maphash.Bytes(scratch.seed, scope.Resource.Header) ^ scratch.salt
+	hash := scope.Resource.Hash() ^ scratch.salt
 	slot := scratch.resources[int(hash%uint64(len(scratch.resources)/scratch.slotWidth))*scratch.slotWidth:][:len(s)]
 	if slot[0] != hash {
 		clear(slot)

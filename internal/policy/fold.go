@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"hash/maphash"
-
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy/anomaly"
 	"github.com/tailrace/tailrace/internal/policy/condition"
@@ -24,8 +22,7 @@ type spanTest func(s Summary, scope *otlp.Scope, span *otlp.Span, scratch *scrat
 type scratch struct {
 	walk      uint64   // counts attribute lists
 	seenIn    []uint64 // by key: the last walk that met it
-	seed      maphash.Seed
-	resources Summary // slots, each of which holds a summary
+	resources Summary  // slots, each of which holds a summary
 	slotWidth int
 	salt      uint64 // tells apart the documents that share the slots
 	patterns  patternCache
@@ -39,7 +36,7 @@ func (t *spanTests) newScratch(width int) scratch {
 		return scratch{}
 	}
 	slots := min(resourceSlots, maxResourceWords/width+1)
-	return scratch{seenIn: make([]uint64, len(t.attributes.byKey)), seed: maphash.MakeSeed(), slotWidth: width, resources: make(Summary, slots*width)}
+	return scratch{seenIn: make([]uint64, len(t.attributes.byKey)), slotWidth: width, resources: make(Summary, slots*width)}
 }
 
 // maxResourceWords gives rules with a wide summary fewer slots, since each partition has a judge.

@@ -2,7 +2,6 @@ package anomaly
 
 import (
 	"encoding/binary"
-	"hash/maphash"
 	"slices"
 	"time"
 	"unsafe"
@@ -154,11 +153,9 @@ func (o *Observer) Flush() {
 	}
 }
 
-var resourceSeed = maphash.MakeSeed()
-
 // serviceOf remembers some resources, since hashing one costs less than looking for its service's name.
 func (o *Observer) serviceOf(scope *otlp.Scope) uint64 {
-	hash := maphash.Bytes(resourceSeed, scope.Resource.Header)
+	hash := scope.Resource.Hash()
 	known := &o.services[hash%uint64(len(o.services))]
 	if known.resource != hash {
 		known.resource, known.service = hash, xxhash.Sum64(serviceName(scope))
