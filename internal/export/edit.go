@@ -28,7 +28,7 @@ type broken struct {
 
 // divide annotates a trace, divides it by tenant and mends it. The result overwrites
 // scratch. A sound trace of one part that needs no annotation is not copied.
-func (e *Exporter) divide(t *Trace, scratch []share) []share {
+func (e *Exporter) divide(t *Trace, mender *otlp.Mender, scratch []share) []share {
 	d := divider{shares: scratch[:0]}
 	for _, part := range t.Parts {
 		request := part.Request
@@ -45,13 +45,13 @@ func (e *Exporter) divide(t *Trace, scratch []share) []share {
 		if len(d.shares) > 1 {
 			s.spans = otlp.CountSpans(s.request)
 		}
-		s.mend()
+		s.mend(mender)
 	}
 	return d.shares
 }
 
-func (s *share) mend() {
-	sound, rest, reason := otlp.Mend(s.request)
+func (s *share) mend(mender *otlp.Mender) {
+	sound, rest, reason := mender.Mend(s.request)
 	s.request = sound
 	if rest != nil {
 		s.broken = &broken{request: rest, spans: otlp.CountSpans(rest), reason: reason}

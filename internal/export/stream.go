@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/tailrace/tailrace/internal/deadletter"
+	"github.com/tailrace/tailrace/internal/otlp"
 )
 
 // Stream carries one partition's traces, so that they can be withdrawn together.
@@ -48,8 +49,9 @@ func (e *Exporter) Open(settled func([]Receipt)) *Stream {
 func (s *Stream) Send(traces []Trace) {
 	routed := make([]*pending, len(traces))
 	var shares []share
+	var mender otlp.Mender
 	for i := range traces {
-		shares = s.e.divide(&traces[i], shares)
+		shares = s.e.divide(&traces[i], &mender, shares)
 		if routed[i] = s.route(&traces[i], shares); routed[i].unrouted > 0 {
 			s.e.noteUnrouted(routed[i], traces[i].Verdict)
 		}

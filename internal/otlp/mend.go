@@ -27,13 +27,22 @@ var (
 // UTF-8 becomes U+FFFD. Either result may be nil.
 //
 // A request with nothing wrong is returned itself, with no allocation.
-func Mend(request []byte) (sound, broken []byte, reason error) {
-	var in inspector
-	sound = request
-	if reason = in.inspect(request, requestLayout, 0); reason != nil {
-		sound, broken = in.sift(request)
+func Mend(request []byte) (sound, broken []byte, reason error) { return new(Mender).Mend(request) }
+
+// A Mender mends several requests, and does not inspect a resource again that it has just found sound.
+// It refers to the earlier requests, so none may change while it is in use. The zero value is ready to use.
+type Mender struct {
+	badText   bool       // some string of this request was not UTF-8
+	resources [64][]byte // sound ones; their length chooses the place
+}
+
+// Mend is like the function of that name.
+func (m *Mender) Mend(request []byte) (sound, broken []byte, reason error) {
+	sound, m.badText = request, false
+	if reason = m.inspect(request, requestLayout, 0); reason != nil {
+		sound, broken = m.sift(request)
 	}
-	if in.badText {
+	if m.badText {
 		sound = appendMended(make([]byte, 0, len(sound)+64), sound, requestLayout)
 	}
 	if broken != nil && CountSpans(sound) == 0 {
@@ -42,17 +51,12 @@ func Mend(request []byte) (sound, broken []byte, reason error) {
 	return sound, broken, reason
 }
 
-// An inspector looks at every byte of a message.
-type inspector struct {
-	badText bool // some string was not UTF-8
-}
-
 // inspect returns the first fault that mending text would not cure.
-func (in *inspector) inspect(msg []byte, l *layout, nesting int) error {
+func (m *Mender) inspect(msg []byte, l *layout, nesting int) error {
 	for at := 0; at < len(msg); {
 		if l.attributes != 0 && tag(msg[at]) == l.attributes {
 			if end := skipPlain(msg, at, l.attributes); end > at {
-				in.checkText(msg[at:end])
+				m.checkText(msg[at:end])
 				at = end
 				continue
 			}
@@ -62,13 +66,17 @@ func (in *inspector) inspect(msg []byte, l *layout, nesting int) error {
 		s := l.slot(t)
 		switch {
 		case s == nil:
-			if err := in.inspectUnknown(t, msg[lo:hi], l); err != nil {
+			if err := m.inspectUnknown(t, msg[lo:hi], l); err != nil {
 				return err
 			}
 		case s.tag != t:
 			return fmt.Errorf("%s has the wrong wire type", s.desc.FullName())
 		case s.kind == protoreflect.StringKind:
-			in.checkText(msg[lo:hi])
+			m.checkText(msg[lo:hi])
+		case l == resourceLayout && t == tagHeader:
+			if err := m.inspectResource(msg[lo:hi], s.layout); err != nil {
+				return err
+			}
 		case s.layout != nil:
 			inner := nesting
 			if s.nests {
@@ -76,7 +84,7 @@ func (in *inspector) inspect(msg []byte, l *layout, nesting int) error {
 					return errNesting
 				}
 			}
-			if err := in.inspect(msg[lo:hi], s.layout, inner); err != nil {
+			if err := m.inspect(msg[lo:hi], s.layout, inner); err != nil {
 				return err
 			}
 		case s.idSize != 0 && hi != lo && hi-lo != s.idSize:
@@ -86,8 +94,20 @@ func (in *inspector) inspect(msg []byte, l *layout, nesting int) error {
 	return nil
 }
 
+func (m *Mender) inspectResource(msg []byte, l *layout) error {
+	known := &m.resources[len(msg)%len(m.resources)]
+	if bytes.Equal(*known, msg) {
+		return nil
+	}
+	err := m.inspect(msg, l, 0)
+	if err == nil && !m.badText {
+		*known = msg
+	}
+	return err
+}
+
 // checkText takes ASCII by the word to its very end, where utf8.Valid goes by the byte.
-func (in *inspector) checkText(b []byte) {
+func (m *Mender) checkText(b []byte) {
 	const high = 0x8080808080808080
 	all := uint64(high)
 	if len(b) >= 8 {
@@ -97,7 +117,7 @@ func (in *inspector) checkText(b []byte) {
 		}
 	}
 	if all&high != 0 && !utf8.Valid(b) {
-		in.badText = true
+		m.badText = true
 	}
 }
 
@@ -119,7 +139,7 @@ func skipPlain(msg []byte, at int, t tag) int {
 	return at
 }
 
-func (in *inspector) inspectUnknown(t tag, value []byte, l *layout) error {
+func (m *Mender) inspectUnknown(t tag, value []byte, l *layout) error {
 	switch {
 	case t == 0:
 		return errFraming
@@ -130,12 +150,12 @@ func (in *inspector) inspectUnknown(t tag, value []byte, l *layout) error {
 	case t != tagOldChild:
 		return errNotChild
 	}
-	return in.inspect(value, scopeLayout, 0) // the collector still decodes it
+	return m.inspect(value, scopeLayout, 0) // the collector still decodes it
 }
 
 // sift takes a faulty request apart. Its top-level fields are judged one by
 // one, since each may have come in a different record.
-func (in *inspector) sift(request []byte) (sound, broken []byte) {
+func (m *Mender) sift(request []byte) (sound, broken []byte) {
 	for at := 0; at < len(request); {
 		t, _, hi := field(request, at)
 		if t == 0 {
@@ -144,10 +164,10 @@ func (in *inspector) sift(request []byte) (sound, broken []byte) {
 		one := request[at:hi]
 		at = hi
 		switch {
-		case in.inspect(one, requestLayout, 0) == nil:
+		case m.inspect(one, requestLayout, 0) == nil:
 			sound = append(sound, one...)
 		case t == tagResourceSpans:
-			parts, _ := divide(one, requestLayout, in.choose) // choose opens nothing whose framing is broken
+			parts, _ := divide(one, requestLayout, m.choose) // choose opens nothing whose framing is broken
 			sound, broken = append(sound, parts[first]...), append(broken, parts[second]...)
 		default:
 			broken = append(broken, one...)
@@ -157,8 +177,8 @@ func (in *inspector) sift(request []byte) (sound, broken []byte) {
 }
 
 // choose puts what is sound on the first side, and what is broken on the second.
-func (in *inspector) choose(msg []byte, l *layout) side {
-	if in.inspect(msg, l, 0) == nil {
+func (m *Mender) choose(msg []byte, l *layout) side {
+	if m.inspect(msg, l, 0) == nil {
 		return first
 	}
 	if l == spanLayout {
@@ -166,7 +186,7 @@ func (in *inspector) choose(msg []byte, l *layout) side {
 	}
 	for at := 0; at < len(msg); {
 		t, _, hi := field(msg, at)
-		if t == 0 || t != tagChild && in.inspect(msg[at:hi], l, 0) != nil {
+		if t == 0 || t != tagChild && m.inspect(msg[at:hi], l, 0) != nil {
 			return second
 		}
 		at = hi

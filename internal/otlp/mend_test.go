@@ -127,6 +127,31 @@ func TestMend(t *testing.T) {
 	}
 }
 
+// A mender passes over the resources that it knows. All of these have one length, and so compete for one place.
+func TestAMenderIsNotMisledByEarlierRequests(t *testing.T) {
+	under := func(attribute []byte, span string) []byte {
+		return nest(1, nest(1, nest(1, attribute)), nest(2, namedSpan(span)))
+	}
+	sound, badText, cut := textField(1, "ab"), textField(1, "a\xff"), []byte{0x0a, 0x7f, 'a', 'b'}
+	requests := [][]byte{under(sound, "s"), under(sound, "\xff"), under(badText, "s"), under(cut, "s")}
+	for _, earlier := range requests {
+		for _, request := range requests {
+			checkMender(t, earlier, request)
+		}
+	}
+}
+
+// checkMender fails unless a mender that has seen an earlier request gives the same results as a new one.
+func checkMender(t *testing.T, earlier, request []byte) {
+	t.Helper()
+	var mender otlp.Mender
+	_, _, _ = mender.Mend(earlier)
+	wantSound, wantBroken, _ := otlp.Mend(request)
+	if sound, broken, _ := mender.Mend(request); !bytes.Equal(sound, wantSound) || !bytes.Equal(broken, wantBroken) {
+		t.Errorf("after %q: sound %q, broken %q\nwant %q, broken %q", earlier, sound, broken, wantSound, wantBroken)
+	}
+}
+
 func TestMendLeavesASoundRequestWhereItIs(t *testing.T) {
 	request := bytes.Repeat(requestOf(namedSpan("s")), otlp.MaxSpans+1)
 	var sound []byte
@@ -140,6 +165,7 @@ func FuzzMend(f *testing.F) {
 		f.Add(c.request)
 	}
 	f.Fuzz(func(t *testing.T, request []byte) {
+		checkMender(t, request, request)
 		sound, broken, reason := otlp.Mend(request)
 		if err := proto.Unmarshal(sound, new(tracepb.TracesData)); err != nil {
 			t.Fatalf("protobuf refuses what is sound: %v", err)
