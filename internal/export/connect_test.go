@@ -3,6 +3,7 @@ package export
 import (
 	"context"
 	"log/slog"
+	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
@@ -115,6 +116,8 @@ func TestAFailureToConnectNamesTheSetting(t *testing.T) {
 	http1.Config.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, slog.LevelDebug)
 	http1.StartTLS()
 	defer http1.Close()
+	plainHTTP1 := httptest.NewServer(http.NewServeMux())
+	defer plainHTTP1.Close()
 	for _, c := range []struct {
 		addr string
 		tls  api.ClientTLS
@@ -122,6 +125,7 @@ func TestAFailureToConnectNamesTheSetting(t *testing.T) {
 	}{
 		{plain.Addr, api.ClientTLS{}, "insecure: true"},
 		{http1.Listener.Addr().String(), api.ClientTLS{}, "speaks HTTP/1"},
+		{plainHTTP1.Listener.Addr().String(), api.ClientTLS{Insecure: true}, "http/protobuf"},
 		{secured.Addr, api.ClientTLS{}, "tls.ca_file"},
 		{secured.Addr, api.ClientTLS{CAFile: certificate.CertFile, ServerNameOverride: "other"}, "server_name_override"},
 	} {

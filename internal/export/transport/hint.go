@@ -12,7 +12,7 @@ var connectionHints = []struct{ symptom, hint string }{
 	{"unknown authority", "tls.ca_file, which must hold the authority of the backend's certificate"},
 	{"x509:", "the backend's certificate, and tls.server_name_override if it is for another name"},
 	{"remote error: tls:", "tls.cert_file and tls.key_file: the backend may want a client certificate"},
-	{"server preface", "tls: the backend hung up, as one does that wants TLS or a client certificate"},
+	{"server preface", "tls and protocol: the backend hung up, as one does that wants TLS, a client certificate or http/protobuf"},
 	{"proxyconnect", "HTTPS_PROXY, HTTP_PROXY and NO_PROXY, and that the proxy runs"},
 }
 
