@@ -86,10 +86,12 @@ func (x *index) remove(hash, row uint32) bool {
 			return false
 		}
 	}
-	// Pull back each later slot that the hole would cut off from its home.
+	// Pull back each later slot that the hole would cut off from its home. Copying the
+	// others too does no harm, and saves a branch that the processor cannot predict.
 	for i := (hole + 1) & mask; slots[i].hash != 0; i = (i + 1) & mask {
+		slots[hole] = slots[i]
 		if (i-slots[i].hash)&mask >= (i-hole)&mask {
-			slots[hole], hole = slots[i], i
+			hole = i
 		}
 	}
 	slots[hole] = slot{}
