@@ -126,14 +126,9 @@ func (k *Kafka) SetGroupID(id string) {
 	k.DeadLetterTopic, k.VerdictsTopic, k.ByTraceTopic = id+".dead-letter", id+".verdicts", id+".by-trace"
 }
 
-// AlwaysRepartitions reports whether the input is repartitioned however it is keyed.
-func (k Kafka) AlwaysRepartitions() bool {
-	return k.Repartition == RepartitionAlways || k.Repartition == RepartitionAuto && k.SeveralTopics()
-}
-
-// SeveralTopics reports whether the input is, or can come to be, more than one topic.
-func (k Kafka) SeveralTopics() bool {
-	return len(k.Topics) > 1 || slices.ContainsFunc(k.Topics, IsTopicPattern)
+// AlwaysRepartitions reports whether an input of so many topics is repartitioned however it is keyed.
+func (k Kafka) AlwaysRepartitions(topics int) bool {
+	return k.Repartition == RepartitionAlways || k.Repartition == RepartitionAuto && topics > 1
 }
 
 // IsTopicPattern reports whether an entry of Topics is a regular expression.

@@ -55,6 +55,13 @@ func TestDoctorAsksForNoKeysWhereAllIsRepartitioned(t *testing.T) {
 	s.expect("doctor", "repartitions them in any case")
 }
 
+func TestDoctorAsksForKeysWhereAPatternMatchesOneTopic(t *testing.T) {
+	s := newSite(t, "")
+	s.amend("topics: [spans]", "topics: ['^span.*']")
+	s.scatter()
+	s.expect("doctor", "no one partitioner explains")
+}
+
 func TestDoctorChecksRightsAndRetention(t *testing.T) {
 	read := func(kind kmsg.ACLResourceType, name string) kfake.ACL {
 		return kfake.ACL{Resource: kind, Name: name, Pattern: kmsg.ACLResourcePatternTypePrefixed, Operation: kmsg.ACLOperationRead, Allow: true}

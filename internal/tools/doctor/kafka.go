@@ -35,9 +35,8 @@ func (r *Report) kafka(ctx context.Context, cfg api.Kafka, usesRedis bool, rules
 	r.ok("kafka", "reachable at %s", strings.Join(cfg.Brokers, ", "))
 	e := &kafkaExam{Report: r, Cluster: cluster, admin: kadm.NewClient(cluster.Client), rules: rules}
 
-	repartitions := cfg.AlwaysRepartitions()
 	topics, err := e.Log.Topics(ctx, cfg.Topics...)
-	readable := err == nil
+	readable, repartitions := err == nil, cfg.AlwaysRepartitions(len(topics))
 	if !readable {
 		e.fail("topics", err.Error(), "Correct kafka.topics, or allow Read on the topics that it should match.")
 	}

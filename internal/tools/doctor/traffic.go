@@ -63,7 +63,7 @@ func (e *kafkaExam) placement(p partitioner.Placement, in topicscan.Input) bool 
 		e.ok(name, "the input has one partition, so every trace is whole in it")
 	case !p.Misplaced():
 		e.ok(name, "every sampled span lies in its trace's partition")
-	case e.Config.AlwaysRepartitions():
+	case e.Config.AlwaysRepartitions(len(in.Topics)):
 		e.ok(name, "a trace may lie in several partitions, and this config repartitions them in any case")
 	case len(in.Topics) > 1 && e.Config.Repartition == api.RepartitionNever:
 		e.warn(name, "a trace with spans in several topics is judged in parts", "Unless no trace has, set kafka.repartition to auto.")
