@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"testing"
@@ -101,6 +102,64 @@ func TestAKeptTraceThatNoBackendTookCanBeRecalled(t *testing.T) {
 	if audit := s.backend.Audit([]shop.Trace{trace}); !audit.Clean() {
 		t.Error(audit)
 	}
+}
+
+func TestRecallByRulesSendsAKeptTraceToTheBackendsThatDidNotTakeIt(t *testing.T) {
+	s := newSite(t, "")
+	second := testbed.Backend(t, fakes.BackendOptions{})
+	s.amend("backends: [", fmt.Sprintf("backends: [{name: second, endpoint: 'http://%s', only: {policies: [all]}}, ", second.Addr))
+	trace := s.first(true)
+	s.sample(trace)
+	s.expect("recall --since 1h --rules "+s.file("all.yaml", allRules), "Sent 1 trace")
+	for _, backend := range []*fakes.Backend{s.backend, second} {
+		if audit := backend.Audit([]shop.Trace{trace}); !audit.Clean() {
+			t.Error(audit)
+		}
+	}
+}
+
+func TestARecallCoversOnlyTheSpansThatItFound(t *testing.T) {
+	for _, by := range []string{"ID", "rules"} {
+		t.Run(by, func(t *testing.T) {
+			s := newSite(t, "")
+			trace := s.first(false)
+			command := "recall " + trace.ID.String()
+			if by == "rules" {
+				command = "recall --since 1h --rules " + s.file("all.yaml", allRules)
+			}
+			s.write(fakes.Keyed(trace.Fragments[1:]...)...)
+			s.expect(command, "Sent 1 trace")
+			s.expect(command, "an earlier recall has sent")
+			s.write(fakes.Keyed(trace.Fragments[0])...)
+			s.expect("explain "+trace.ID.String(), "To send it after all")
+			s.expect(command, fmt.Sprintf("Sent 1 trace (%d spans)", len(trace.SpanIDs)))
+			s.expect(command, "an earlier recall has sent")
+		})
+	}
+}
+
+func TestATraceIsNotRecalledWhileOneOfItsPiecesIsRefused(t *testing.T) {
+	s := newSite(t, "")
+	trace := traceOfSeveralServices()
+	root := trace.Fragments[0]
+	records := fakes.Keyed(append(trace.Fragments[1:], root)...)
+	for _, r := range records[:len(records)-1] { // which makes the root a late span, and a piece of its own
+		r.Timestamp = time.Now().Add(-time.Minute)
+	}
+	s.write(records...)
+	s.backend.SetHook(func(_ context.Context, r *fakes.Request) error {
+		for _, resource := range r.GetResourceSpans() {
+			if bytes.Equal(resource.GetScopeSpans()[0].GetSpans()[0].GetSpanId(), root.Spans()[0].GetSpanId()) {
+				return status.Error(codes.InvalidArgument, "not this one")
+			}
+		}
+		return nil
+	})
+	command := "recall --since 1h --rules " + s.file("all.yaml", allRules)
+	s.expect(command, fmt.Sprintf("acknowledged only %d of", len(trace.SpanIDs)-len(root.Spans())), "error: ")
+	s.backend.SetHook(nil)
+	s.expect(command, fmt.Sprintf("Sent 1 trace (%d spans)", len(trace.SpanIDs)))
+	s.expect("recall "+trace.ID.String(), "already recalled")
 }
 
 func TestARescuedTraceCountsAsSentWhole(t *testing.T) {

@@ -63,7 +63,7 @@ func (q Question) advice(t *topicscan.Trace, recalls []topicscan.Recall) string 
 		takers = candidates[:1]
 		command += " --backend " + console.ShellWord(takers[0])
 	}
-	if len(recall.Lacking(takers, recalls)) == 0 {
+	if len(recall.Lacking(takers, recalls, t.Spans())) == 0 {
 		return ""
 	}
 	return command + " " + q.ID.String()

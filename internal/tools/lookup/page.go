@@ -50,7 +50,7 @@ func (s *Server) trace(w http.ResponseWriter, r *http.Request, who *caller) erro
 	routing, whole := recall.RoutingOf(s.cfg), recall.Exported(v.id, v.whole)
 	answer.NoteRouting(routing, whole)
 	takers := routing.Takers(whole)
-	answer.Unsent = v.whole.State == topicscan.Unsent && (len(takers) == 0 || len(recall.Lacking(takers, answer.Recalls)) > 0)
+	answer.Unsent = v.whole.State == topicscan.Unsent && (len(takers) == 0 || len(recall.Lacking(takers, answer.Recalls, v.whole.Spans())) > 0)
 	answer.Notes = append(answer.Notes, v.gaps...)
 	if voters := s.rules.get(r.Context()); voters != nil {
 		answer.AddVotes(voters.Name, s.votes(who, v, voters.Rules))

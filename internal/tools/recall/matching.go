@@ -103,12 +103,18 @@ func (m *matching) replay(ctx context.Context, s *replay.Stream) error {
 type piecemeal struct {
 	state  topicscan.State // at its first piece, so that late spans follow the others
 	status Status          // under which the report counts it; empty at first
+	spans  int             // in its pieces so far
 }
 
 // recallPiece routes each piece by itself, since the pieces of a trace can have different tenants.
 func (m *matching) recallPiece(ctx context.Context, trace *piecemeal, t *window.Trace) error {
 	piece := export.Trace{ID: t.ID, Parts: t.Parts, Verdict: t.Verdict, Rules: m.rules}
-	status, to := m.choose(piece, trace.state, m.Candidates(piece)) // the service's verdict is not at hand to tell where it was sent
+	var sentTo []string
+	if verdict, _ := m.verdicts.Latest(t.ID); verdict != nil {
+		sentTo = m.Takers(export.Trace{Parts: t.Parts, Verdict: *verdict})
+	}
+	trace.spans += t.Gathered
+	status, to := m.choose(piece, trace.spans, trace.state, sentTo)
 	piece, spans := m.narrow(piece, to)
 	m.mu.Lock()
 	if trace.status == "" || trace.status != Recalled && status != Unrouted {
@@ -118,8 +124,5 @@ func (m *matching) recallPiece(ctx context.Context, trace *piecemeal, t *window.
 	}
 	m.report.Spans += spans
 	m.mu.Unlock()
-	if status != Recalled {
-		return nil
-	}
-	return m.send(ctx, piece, to)
+	return m.send(ctx, piece, trace.spans, to)
 }

@@ -6,9 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/tailrace/tailrace/api"
@@ -31,10 +29,7 @@ type Recall struct {
 	Only string
 
 	earlier map[otlp.TraceID][]topicscan.Recall
-
-	mu        sync.Mutex                // guards the rest
-	awaited   map[otlp.TraceID]int      // offers that no backend has acknowledged
-	delivered map[string][]otlp.TraceID // by backend
+	ledger  *ledger
 }
 
 // Status is what became of a trace.
@@ -52,8 +47,9 @@ const (
 	Unacknowledged  Status = "not acknowledged"
 )
 
-// choose says what is to become of a trace, and which backends it must be sent to. SentTo are those that have it if its state is Sent.
-func (r *Recall) choose(t export.Trace, state topicscan.State, sentTo []string) (status Status, to []string) {
+// choose says what is to become of a trace, and which backends it must be sent to. It may be a piece,
+// and through counts the trace's spans up to its end. SentTo are the backends that have it if its state is Sent.
+func (r *Recall) choose(t export.Trace, through int, state topicscan.State, sentTo []string) (status Status, to []string) {
 	to = r.Takers(t)
 	if r.Only != "" {
 		to = slices.DeleteFunc(r.Candidates(t), func(name string) bool { return name != r.Only })
@@ -70,7 +66,7 @@ func (r *Recall) choose(t export.Trace, state topicscan.State, sentTo []string) 
 			return AlreadySent, nil
 		}
 	}
-	switch to = Lacking(to, r.earlier[t.ID]); {
+	switch to = Lacking(to, r.earlier[t.ID], through); {
 	case len(to) == 0:
 		return AlreadyRecalled, nil
 	case state == topicscan.Owed:
@@ -93,9 +89,9 @@ func (r *Recall) begin(ctx context.Context, traces map[otlp.TraceID]*topicscan.T
 	if len(r.Backends) == 0 { // a dry run needs none, and then counts what any backend would take
 		r.Backends = []api.Backend{{}}
 	}
-	r.awaited, r.delivered = map[otlp.TraceID]int{}, map[string][]otlp.TraceID{}
+	r.ledger = newLedger()
 	if r.Sender != nil {
-		r.Sender.Delivered = r.noteDelivery
+		r.Sender.Delivered = r.ledger.acknowledge
 	}
 	if !r.Force {
 		r.earlier, err = r.Cluster.Recalls(ctx, traces, r.Within.Since)
@@ -156,7 +152,7 @@ func (r *Recall) Found(ctx context.Context, ids []otlp.TraceID, found map[otlp.T
 		met[id] = true
 		t := found[id]
 		trace, spans := Exported(id, t), t.Spans()
-		status, to := r.choose(trace, t.State, r.Takers(trace))
+		status, to := r.choose(trace, spans, t.State, r.Takers(trace))
 		if spans == 0 {
 			status = Missing
 		} else if status == Recalled {
@@ -165,7 +161,7 @@ func (r *Recall) Found(ctx context.Context, ids []otlp.TraceID, found map[otlp.T
 		report.count(status, 1, spans)
 		report.Named = append(report.Named, Named{id.String(), status, spans, id})
 		if status == Recalled {
-			err = cmp.Or(err, r.send(ctx, trace, to))
+			err = cmp.Or(err, r.send(ctx, trace, t.Spans(), to))
 			if t.Cut {
 				report.Notes = append(report.Notes, fmt.Sprintf("some spans of %s are no longer in Kafka", id))
 			}
@@ -174,36 +170,27 @@ func (r *Recall) Found(ctx context.Context, ids []otlp.TraceID, found map[otlp.T
 	return report, r.finish(ctx, report, err)
 }
 
-func (r *Recall) send(ctx context.Context, t export.Trace, to []string) error {
+// send takes what choose has decided on a trace or a piece, even if that is no backend.
+func (r *Recall) send(ctx context.Context, t export.Trace, through int, to []string) error {
 	if r.Sender == nil {
 		return nil
 	}
-	r.mu.Lock()
-	r.awaited[t.ID] += len(to)
-	r.mu.Unlock()
-	return r.Sender.Send(ctx, t, to...)
-}
-
-func (r *Recall) noteDelivery(id otlp.TraceID, backend string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.delivered[backend] = append(r.delivered[backend], id)
-	if r.awaited[id]--; r.awaited[id] == 0 {
-		delete(r.awaited, id)
+	r.ledger.offer(t.ID, through, to)
+	if len(to) == 0 {
+		return nil
 	}
+	return r.Sender.Send(ctx, t, to...)
 }
 
 func (r *Recall) finish(ctx context.Context, report *Report, failure error) (err error) {
 	report.DryRun = r.Sender == nil
 	if !report.DryRun {
 		report.Outcome, err = r.Sender.Wait(ctx)
-		r.mu.Lock()
 		for i, n := range report.Named {
-			if r.awaited[n.id] > 0 {
+			if r.ledger.awaits(n.id) {
 				report.Named[i].Status = Unacknowledged
 			}
 		}
-		r.mu.Unlock()
 		// The traces have arrived, so a failure to say so is no failure of the recall.
 		if err := r.record(ctx); err != nil {
 			report.Notes = append(report.Notes, "the recall could not be recorded, so a second one would send the same again: "+err.Error())
@@ -216,11 +203,8 @@ func (r *Recall) finish(ctx context.Context, report *Report, failure error) (err
 func (r *Recall) record(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 15*time.Second)
 	defer cancel()
-	r.mu.Lock()
-	delivered := maps.Clone(r.delivered)
-	r.mu.Unlock()
-	for name, ids := range delivered {
-		if err := r.Cluster.RecordRecall(ctx, name, ids); err != nil {
+	for name, spans := range r.ledger.delivered() {
+		if err := r.Cluster.RecordRecall(ctx, name, spans); err != nil {
 			return err
 		}
 	}

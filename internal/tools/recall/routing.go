@@ -77,9 +77,9 @@ func (r Routing) narrow(t export.Trace, backends []string) (narrowed export.Trac
 	return narrowed, spans
 }
 
-// Lacking returns the backends that none of a trace's recalls has reached.
-func Lacking(backends []string, recalls []topicscan.Recall) []string {
+// Lacking returns the backends for which no recall of a trace covers so many of its spans.
+func Lacking(backends []string, recalls []topicscan.Recall, spans int) []string {
 	return slices.DeleteFunc(slices.Clone(backends), func(name string) bool {
-		return slices.ContainsFunc(recalls, func(r topicscan.Recall) bool { return r.Backend == name })
+		return slices.ContainsFunc(recalls, func(r topicscan.Recall) bool { return r.Backend == name && r.Spans >= spans })
 	})
 }

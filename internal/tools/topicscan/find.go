@@ -276,16 +276,9 @@ func (t *Trace) sumUp(id otlp.TraceID, verdicts *Verdicts) {
 	if s.owed {
 		t.State = Owed
 	}
-	// A verdict that was only handed on repeats one from the input, and matters only if that is gone.
-	judgements := slices.DeleteFunc(slices.Clone(s.judgements), func(j judgement) bool { return j.through < 0 && j.verdict.LinkedFrom.IsZero() })
-	if len(judgements) == 0 {
-		judgements = s.judgements
-	}
+	t.Verdict, t.Recorded = verdicts.Latest(id)
 	inInput := 0
-	for _, j := range judgements {
-		if t.Verdict == nil || j.recorded.After(t.Recorded) {
-			t.Verdict, t.Recorded = &j.verdict, j.recorded
-		}
+	for _, j := range s.originals() {
 		if !j.byTrace {
 			inInput++
 		}

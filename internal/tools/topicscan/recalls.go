@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -19,13 +20,16 @@ import (
 type Recall struct {
 	At      time.Time `json:"at"`
 	Backend string    `json:"backend"`
+	// Spans is how many of the trace's spans the recall covers, counted from the first. It includes all
+	// tenants' spans, so it is not shown to those who may see only their own.
+	Spans int `json:"-"`
 }
 
 // storedRecall is a record in the first partition of the journal's topic, where every sampler's login may write.
 type storedRecall struct {
-	Format  int      `json:"format"`
-	Backend string   `json:"backend"`
-	Traces  []string `json:"traces"`
+	Format  int            `json:"format"`
+	Backend string         `json:"backend"`
+	Spans   map[string]int `json:"spans"` // by trace ID
 }
 
 const recallFormat = 1
@@ -33,14 +37,14 @@ const recallFormat = 1
 // recallKey is no partition's key in the journal, since a topic's name cannot hold #.
 func (c *Cluster) recallKey() []byte { return []byte("recall#" + c.Config.GroupID) }
 
-// RecordRecall notes that a backend has acknowledged some traces.
-func (c *Cluster) RecordRecall(ctx context.Context, backend string, ids []otlp.TraceID) error {
+// RecordRecall notes that a backend has all that it should get of so many spans of each trace.
+func (c *Cluster) RecordRecall(ctx context.Context, backend string, spans map[otlp.TraceID]int) error {
 	const tracesInRecord = 10_000
 	var records []*kgo.Record
-	for ids := range slices.Chunk(ids, tracesInRecord) {
-		stored := storedRecall{Format: recallFormat, Backend: backend}
+	for ids := range slices.Chunk(slices.Collect(maps.Keys(spans)), tracesInRecord) {
+		stored := storedRecall{Format: recallFormat, Backend: backend, Spans: map[string]int{}}
 		for _, id := range ids {
-			stored.Traces = append(stored.Traces, id.String())
+			stored.Spans[id.String()] = spans[id]
 		}
 		value, err := json.Marshal(stored)
 		if err != nil {
@@ -90,8 +94,8 @@ func (c *Cluster) Recalls(ctx context.Context, traces map[otlp.TraceID]*Trace, s
 			if stored.Format > recallFormat {
 				failure = errors.New("a recall was recorded by a newer sampler")
 			}
-			recall := Recall{time.Unix(0, int64(r.Timestamp)).UTC(), stored.Backend}
-			for _, text := range stored.Traces {
+			for text, spans := range stored.Spans {
+				recall := Recall{time.Unix(0, int64(r.Timestamp)).UTC(), stored.Backend, spans}
 				if id, err := otlp.ParseTraceID(text); err == nil && (traces == nil || traces[id] != nil) && !slices.Contains(recalls[id], recall) {
 					recalls[id] = append(recalls[id], recall)
 				}

@@ -55,6 +55,17 @@ func (v *Verdicts) Knows(id otlp.TraceID) bool {
 	return ok
 }
 
+// Latest returns the journal's latest verdict on a trace and when it was recorded, or nil if it has none.
+func (v *Verdicts) Latest(id otlp.TraceID) (verdict *policy.Verdict, recorded time.Time) {
+	s := v.traces[id]
+	for _, j := range s.originals() {
+		if verdict == nil || j.recorded.After(recorded) {
+			verdict, recorded = &j.verdict, j.recorded
+		}
+	}
+	return verdict, recorded
+}
+
 // standing is what is known of one trace.
 type standing struct {
 	judgements  []judgement // one for each partition that has judged it
@@ -64,6 +75,15 @@ type standing struct {
 	// These are only for a trace that was asked for by its ID.
 	listed   map[position]bool // the records that its entries name
 	unlisted bool              // its entries may leave some out
+}
+
+// originals leaves out the judgements that were only handed on. They repeat one from the input, and matter only if that is gone.
+func (s *standing) originals() []judgement {
+	judgements := slices.DeleteFunc(slices.Clone(s.judgements), func(j judgement) bool { return j.through < 0 && j.verdict.LinkedFrom.IsZero() })
+	if len(judgements) == 0 {
+		return s.judgements
+	}
+	return judgements
 }
 
 // position is a record's place.
