@@ -134,14 +134,57 @@ func TestChartLints(t *testing.T) {
 	}
 }
 
+// yamlExamples returns the blocks of a page that are marked as yaml.
+func yamlExamples(t *testing.T, page string) []string {
+	t.Helper()
+	var examples []string
+	for _, match := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readFile(t, checkout, page), -1) {
+		examples = append(examples, match[1])
+	}
+	if len(examples) == 0 {
+		t.Fatalf("%s has no examples", page)
+	}
+	return examples
+}
+
+// renderText returns the manifests for a values file's text, on top of the minimal values.
+func renderText(t *testing.T, values string) string {
+	t.Helper()
+	return run(t, "helm", append(templateArgs("minimal"), "--values", writeFile(t, filepath.Join(t.TempDir(), "values.yaml"), values))...)
+}
+
 func TestTheManualsValuesRender(t *testing.T) {
 	t.Parallel()
-	examples := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readFile(t, checkout, "docs/kubernetes.md"), -1)
-	if len(examples) == 0 {
-		t.Fatal("no examples")
+	for _, example := range yamlExamples(t, "docs/kubernetes.md") {
+		renderText(t, example)
 	}
-	for _, example := range examples {
-		run(t, "helm", append(templateArgs("minimal"), "--values", writeFile(t, filepath.Join(t.TempDir(), "values.yaml"), example[1]))...)
+}
+
+func TestChartTakesTheManualsBackends(t *testing.T) {
+	t.Parallel()
+	for _, example := range yamlExamples(t, "docs/backends.md") {
+		manifests := renderText(t, "config:\n  "+strings.ReplaceAll(example, "\n", "\n  "))
+		for _, endpoint := range regexp.MustCompile(`endpoint: \S+`).FindAllString(example, -1) {
+			if !strings.Contains(manifests, endpoint) {
+				t.Errorf("the config lacks %q", endpoint)
+			}
+		}
+	}
+}
+
+func TestChartTakesReferencesToSecrets(t *testing.T) {
+	t.Parallel()
+	for _, setting := range []string{
+		"headers.authorization=Api-Token ${KEY:-}",
+		"header_files.token=/etc/secrets/a/token",
+		"header_files.password=../secrets/a/password",
+		"header_files.token=${env:DIR}/token",
+		"header_files.token=${env:FILE:-/etc/secrets/a/token}",
+	} {
+		config := render(t, "full", "config.backends[0]."+setting)["ConfigMap/tailrace"].Data["sampler.yaml"]
+		if _, value, _ := strings.Cut(setting, "="); !strings.Contains(config, value) {
+			t.Errorf("%s is not in the config:\n%s", setting, config)
+		}
 	}
 }
 
@@ -166,6 +209,13 @@ func TestChartRefusesMistakesByName(t *testing.T) {
 		"config.backends[0].traces_endpoint=https://apm/v1?api_key=hunter2":   "traces_endpoint holds a secret",
 		"config.kafka.auth.sasl.oauthbearer.endpoint_params.password=hunter2": "endpoint_params.password holds a secret",
 		"autoscaling.trigger=kafka,config.kafka.group_id=${env:GROUP}":        "KEDA cannot expand",
+
+		"config.backends[0].headers.authorization=Api-Token hunter2":           "headers.authorization holds a secret",
+		"config.backends[0].headers.authorization=Api-Token ${env:X:-hunter2}": "headers.authorization holds a secret",
+		"config.backends[0].headers.authorization=my-hunter2 ":                 "headers.authorization holds a secret",
+		"config.backends[0].headers.token=/hunter2":                            "headers.token holds a secret",
+		"config.backends[0].header_files.token=hunter2":                        "header_files.token holds a secret",
+		"config.backends[0].header_files.token=${env:X:-hunter2}":              "header_files.token holds a secret",
 
 		"config.kafak.brokers={kafka:9092}":             "kafak",
 		"config.kafka.auth.sasl.pasword=hunter2":        "pasword",

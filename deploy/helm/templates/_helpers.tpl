@@ -122,10 +122,15 @@ otlp-{{ $protocol }}: {{ include "tailrace.port" $listener.endpoint }}
     {{- include "tailrace.refuseSecrets" (dict "path" (printf "%s.%v" $.path $key) "value" $value) -}}
   {{- end -}}
 {{- else if .value -}}
-  {{- $written := regexReplaceAll `\$\{(env:)?\w+(:-)?\}` (toString .value) "" -}}
+  {{- $variable := `\$\{(env:)?\w+(:-)?\}` -}}
+  {{- $written := regexReplaceAll $variable (toString .value) "" -}}
   {{- $secretKey := regexMatch `(?i)\.(password|client_secret|bearer_token|token)$|\.(headers|endpoint_params)\..*(auth|key|token|secret|password|cookie|honeycomb-team)` .path -}}
   {{- $secretURL := regexMatch `(?i)://[^/@]*:[^/@]+@|https?://[^/@:]+@|://.*[?&][^=&]*(auth|key|token|secret|password)[^=&]*=[^&]` $written -}}
-  {{- if or $secretURL (and $secretKey (not (regexMatch `^(\w+ )?$` $written))) -}}
+  {{- /* A scheme, such as Bearer or Api-Token, may stand before the variables. */ -}}
+  {{- $reference := regexMatch (printf `^([\w-]+ )?(%s)+$` $variable) (toString .value) -}}
+  {{- /* The keys of header_files are the names of headers, and its values are paths, whether written out or given as a default. */ -}}
+  {{- $file := and (contains ".header_files." .path) (regexMatch `(^|:-)\.{0,2}/` $written) -}}
+  {{- if or $secretURL (and $secretKey (not $reference) (not $file)) -}}
     {{- fail (printf "%s holds a secret: write ${env:NAME} there and add NAME to env with a secretKeyRef, or use a file from secrets" .path) -}}
   {{- end -}}
 {{- end -}}
