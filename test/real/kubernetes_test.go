@@ -51,6 +51,67 @@ func TestKubernetesAcceptsTheChart(t *testing.T) {
 			}
 		})
 	}
+
+	// Helm 4 applies on the server by default, and Helm 3 always patches from the client.
+	for _, serverSide := range []bool{true, false} {
+		t.Run(fmt.Sprint("autoscaling with server-side=", serverSide), func(t *testing.T) {
+			upgradesKeepTheReplicas(t, cluster, serverSide)
+		})
+	}
+}
+
+func upgradesKeepTheReplicas(t *testing.T, cluster *apiServer, serverSide bool) {
+	namespace := fmt.Sprint("server-side-", serverSide)
+	cluster.create(t, "/api/v1/namespaces", `{"metadata": {"name": "`+namespace+`"}}`)
+	names := []string{"tailrace", "tailrace-gateway"}
+	deployments := "/apis/apps/v1/namespaces/" + namespace + "/deployments/"
+
+	helm := func(args ...string) {
+		t.Helper()
+		run(t, "helm", append(args, "--kubeconfig", cluster.kubeconfig, "--namespace", namespace, fmt.Sprint("--server-side=", serverSide))...)
+	}
+	upgrade := func(settings string) {
+		t.Helper()
+		helm("upgrade", "--install", "tailrace", chart, "--values", chartValues("minimal"), "--set", "gateway.enabled=true,"+settings)
+	}
+	// No controller runs, so the test writes the count in the way that an autoscaler does.
+	scale := func(replicas int) {
+		t.Helper()
+		for _, name := range names {
+			_, err := cluster.call(t.Context(), http.MethodPut, deployments+name+"/scale?fieldManager=autoscaler",
+				fmt.Sprintf(`{"metadata": {"name": %q}, "spec": {"replicas": %d}}`, name, replicas))
+			testbed.Check(t, err)
+		}
+	}
+	expect := func(after string, want int) {
+		t.Helper()
+		for _, name := range names {
+			body, err := cluster.call(t.Context(), http.MethodGet, deployments+name, "")
+			testbed.Check(t, err)
+			var deployment struct{ Spec struct{ Replicas int } }
+			testbed.Check(t, json.Unmarshal(body, &deployment))
+			if got := deployment.Spec.Replicas; got != want {
+				t.Errorf("after %s, %s has %d replicas, want %d", after, name, got, want)
+			}
+		}
+	}
+	const autoscaling = "autoscaling.enabled=true,autoscaling.partitions=48,autoscaling.trigger=kafka,gateway.autoscaling.enabled=true"
+
+	upgrade("replicas=5,gateway.replicas=5")
+	upgrade(autoscaling)
+	expect("turning autoscaling on", 5)
+	upgrade(autoscaling)
+	expect("an upgrade before the autoscaler has acted", 5)
+	scale(7)
+	upgrade(autoscaling)
+	expect("an upgrade after the autoscaler has acted", 7)
+
+	if serverSide {
+		// This applies the last manifest after the count has moved, as does an upgrade that races with the autoscaler.
+		scale(9)
+		helm("rollback", "tailrace", "4")
+		expect("a rollback", 9)
+	}
 }
 
 // apiServer is a Kubernetes control plane with no controllers and no nodes.

@@ -12,6 +12,10 @@ metadata:
 spec:
   {{- if not $scaled }}
   replicas: {{ $settings.replicas }}
+  {{- else }}
+  {{- with include "tailrace.replicasToKeep" $workload }}
+  replicas: {{ . }}
+  {{- end }}
   {{- end }}
   # A pod that cannot start, say for a mistake in the config, never replaces one that works.
   strategy:
