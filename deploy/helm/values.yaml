@@ -122,9 +122,9 @@ gateway:
     # LoadBalancer needs a token or client certificates under config.gateway, or loadBalancerSourceRanges.
     type: ClusterIP
     annotations: {}
-    loadBalancerClass: ""
-    loadBalancerSourceRanges: []
-    externalTrafficPolicy: ""
+    loadBalancerClass: "" # only with LoadBalancer
+    loadBalancerSourceRanges: [] # only with LoadBalancer
+    externalTrafficPolicy: "" # only with LoadBalancer or NodePort
   autoscaling: # needs a metrics server, and not KEDA
     enabled: false
     minReplicas: 2

@@ -8,6 +8,7 @@ import (
 	"io"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -343,6 +344,31 @@ func TestScalerWatchesMemoryWhereverItHasPrometheus(t *testing.T) {
 		}
 		if got.String() != want {
 			t.Errorf("%s: got %q, want %q", setting, got.String(), want)
+		}
+	}
+}
+
+func TestChartRefusesServiceKeysThatTheTypeCannotHave(t *testing.T) {
+	t.Parallel()
+	for _, key := range []struct {
+		name, value string
+		types       []string
+	}{
+		{"loadBalancerSourceRanges", "{192.0.2.0/24}", []string{"LoadBalancer"}},
+		{"loadBalancerClass", "example.com/internal", []string{"LoadBalancer"}},
+		{"externalTrafficPolicy", "Local", []string{"LoadBalancer", "NodePort"}},
+	} {
+		for _, serviceType := range []string{"ClusterIP", "NodePort", "LoadBalancer"} {
+			manifests, err := servers.Run(t.Context(), checkout, "helm", templateArgs("minimal",
+				"gateway.enabled=true,config.gateway.bearer_token_file=/etc/secrets/gateway/token",
+				"gateway.service.type="+serviceType, "gateway.service."+key.name+"="+key.value)...)
+			if slices.Contains(key.types, serviceType) {
+				if err != nil || !strings.Contains(manifests, key.name+":") {
+					t.Errorf("a %s lacks %s: %v", serviceType, key.name, err)
+				}
+			} else if want := key.name + " cannot be set with the type " + serviceType; err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want %q", err, want)
+			}
 		}
 	}
 }

@@ -29,6 +29,12 @@ spec:
 {{- $workload := dict "root" $ "component" $component }}
 {{- $ports := include "tailrace.ports" $workload | fromYaml }}
 {{- $service := ternary $.Values.gateway.service (dict) (eq $component "gateway") }}
+{{- /* Kubernetes would refuse these midway through an upgrade, and dropping them could open a port that was meant to be restricted. */}}
+{{- range $key, $types := dict "loadBalancerSourceRanges" (list "LoadBalancer") "loadBalancerClass" (list "LoadBalancer") "externalTrafficPolicy" (list "LoadBalancer" "NodePort") }}
+  {{- if and (get $service $key) (not (has $service.type $types)) }}
+    {{- fail (printf "gateway.service.%s cannot be set with the type %s: remove it, or set gateway.service.type to %s" $key ($service.type | default "ClusterIP") (join " or " $types)) }}
+  {{- end }}
+{{- end }}
 {{- if has $service.type (list "LoadBalancer" "NodePort") }}
   {{- $gateway := $.Values.config.gateway }}
   {{- $guarded := or $gateway.bearer_token $gateway.bearer_token_file ($gateway.tls).client_ca_file $service.loadBalancerSourceRanges }}
