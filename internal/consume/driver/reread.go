@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/tailrace/tailrace/internal/consume/spanlog"
 	"github.com/tailrace/tailrace/internal/deadletter"
@@ -54,7 +55,9 @@ func (d *Driver) reread(ctx context.Context, job *window.Job, goOn func(*spanlog
 		bytes += extent.Bytes
 		gap, isGap := errors.AsType[*kafka.GapError](err)
 		switch foreign := cursor.Partition != d.Partition; {
-		case foreign && (isGap && gap.Truncated() || kafka.IsMissingTopic(err)):
+		case foreign && kafka.IsMissingTopic(err):
+			cursor.Offset = math.MaxInt64
+		case foreign && isGap && gap.Truncated():
 			cursor.Offset = at.Offset + 1 // that partition's owner deals with the truncation
 		case err != nil && (!isGap || gap.Truncated()):
 			return err

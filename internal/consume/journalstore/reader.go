@@ -12,7 +12,6 @@ import (
 
 	"github.com/tailrace/tailrace/internal/consume/spanlog"
 	"github.com/tailrace/tailrace/internal/kafka"
-	"github.com/tailrace/tailrace/internal/platform/loop"
 	"github.com/tailrace/tailrace/internal/window/journal"
 )
 
@@ -35,24 +34,17 @@ type Reader struct {
 
 // scan visits the source's records from one journal offset up to another, as far as they exist.
 func (r Reader) scan(ctx context.Context, from, to int64, maxBytes int, visit func(*kafka.Record) bool) error {
-	// A broker that has just started may not know a topic that exists.
-	const patience, pause = 10, 200 * time.Millisecond
 	key, cursor := journal.Key(r.Source), &kafka.Cursor{Partition: r.Journal, Offset: from}
-	for more, unknown := true, 0; more && cursor.Offset < to; {
+	for more := true; more && cursor.Offset < to; {
 		before := cursor.Offset
-		_, err := r.Log.Read(ctx, cursor, maxBytes, func(record *kafka.Record) bool {
+		_, err := spanlog.Fetch(ctx, r.Log, cursor, maxBytes, func(record *kafka.Record) bool {
 			more = record.Offset < to && (!bytes.Equal(record.Key, key) || visit(record))
 			return more
 		})
 		gap, isGap := errors.AsType[*kafka.GapError](err)
 		switch {
-		case isGap && gap.Truncated(), kafka.IsMissingTopic(err) && unknown == patience:
+		case isGap && gap.Truncated(), kafka.IsMissingTopic(err):
 			return nil
-		case kafka.IsMissingTopic(err):
-			unknown++
-			if !loop.Sleep(ctx, pause) {
-				return ctx.Err()
-			}
 		case err != nil && !isGap:
 			return err
 		case cursor.Offset == before:

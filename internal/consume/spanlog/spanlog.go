@@ -14,11 +14,6 @@ import (
 	"github.com/tailrace/tailrace/internal/repartition"
 )
 
-// Fetcher reads a partition as kafka.Log does.
-type Fetcher interface {
-	Read(ctx context.Context, c *kafka.Cursor, maxBytes int, visit func(*kafka.Record) bool) (kafka.Extent, error)
-}
-
 // Log is safe for concurrent use.
 type Log struct {
 	Fetcher
@@ -57,7 +52,7 @@ func (l *Log) Read(ctx context.Context, c *kafka.Cursor, maxBytes int, wanted fu
 		reference *kafka.Record
 		visited   bool
 	)
-	extent, err := l.Fetcher.Read(ctx, c, maxBytes, func(r *kafka.Record) bool {
+	extent, err := Fetch(ctx, l.Fetcher, c, maxBytes, func(r *kafka.Record) bool {
 		if wanted != nil && !wanted(r) {
 			return true
 		}
@@ -110,7 +105,7 @@ func (l *Log) decode(into *Record, topic string, r *kafka.Record) {
 func (l *Log) follow(ctx context.Context, reference *kafka.Record, visit func(*Record) bool) error {
 	header, listed := repartition.HeaderOf(reference), repartition.Referenced(reference.Value)
 	cursor, found := &kafka.Cursor{Partition: header.Source, Offset: header.Offset}, false
-	_, err := l.Fetcher.Read(ctx, cursor, 1, func(r *kafka.Record) bool {
+	_, err := Fetch(ctx, l.Fetcher, cursor, 1, func(r *kafka.Record) bool {
 		found = r.Offset == header.Offset
 		if found {
 			var original Record
