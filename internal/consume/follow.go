@@ -108,7 +108,6 @@ func (p *partition) readOnce(cursor *kafka.Cursor) error {
 	costs.Release()
 	p.position = max(p.position, cursor.Offset)
 	p.seen = max(p.seen, p.position)
-	// The position also passes markers and aborted records. If a commit named an earlier epoch than theirs, it would look like a truncation.
 	p.epoch = max(p.epoch, cursor.Epoch())
 	copies := p.endFetch()
 	p.changed()
@@ -125,7 +124,6 @@ var unreadable = []otlp.Fragment{{}}
 // ingest adds a record to the clocks and to the window. The caller holds mu.
 func (p *partition) ingest(r *spanlog.Record, spans *spanmetrics.Batch, costs *cost.Batch, now eventtime.Instant) {
 	raw := r.Raw
-	p.epoch = raw.LeaderEpoch
 	if raw.LogAppendTime && p.source != nil {
 		p.appended.Append(raw.Offset, r.Written, raw.LeaderEpoch)
 	}

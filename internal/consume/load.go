@@ -50,9 +50,10 @@ func (p *partition) load(ctx context.Context, resume resumeFunc) (*kafka.Cursor,
 		p.c.Metrics.exception(journalExpired, 1)
 		p.log.Warn("some settled traces may be judged again", "error", from.loss)
 	}
-	p.install(m, from)
 	commit.Offset = m.Resume
-	return kafka.CursorAt(p.name, commit), nil
+	cursor := kafka.CursorAt(p.name, commit, m.Seen)
+	p.install(m, cursor.Epoch(), from)
+	return cursor, nil
 }
 
 // inherit reads what the metadata names. If the list of what is owed is gone, it changes
@@ -113,7 +114,7 @@ func (p *partition) inherit(ctx context.Context, m *journal.Metadata, loading *m
 	return from, nil
 }
 
-func (p *partition) install(m journal.Metadata, from inherited) {
+func (p *partition) install(m journal.Metadata, epoch int32, from inherited) {
 	c := p.c
 	config := window.Config{
 		Start: m.Resume, Seen: m.Seen, Blocks: from.blocks, Last: journal.Nowhere, Pace: from.snapshot.Time, Complete: m.Complete, Copied: m.Input.Copied,
@@ -138,7 +139,7 @@ func (p *partition) install(m journal.Metadata, from inherited) {
 	p.stored = storedState{snapshot: m.Snapshot, owed: m.Owed, snapshotAt: c.now()} // no commit looks at it before there is a window
 	p.Ledger = owed.NewLedger(rand.Uint64(), tenancyOf(c.Settings.Tenant), from.segments)
 	p.wishes = links.ProgressAt(m.Wishes)
-	p.position, p.seen, p.committed, p.epoch = m.Resume, m.Seen, m.Offset, -1
+	p.position, p.seen, p.committed, p.epoch = m.Resume, m.Seen, m.Offset, epoch
 	p.pace, p.journalAt, p.duplicates = eventtime.NewPace(config.Pace), -1, repartition.NewDuplicates(m.Duplicates)
 	if last := from.snapshot; last.Stored > 0 {
 		// Budgets earn during a handover too. The last trace was judged a window after it began.

@@ -47,6 +47,9 @@ func (w *walker) walk(fetched *kmsg.FetchResponseTopicPartition) error {
 			return fmt.Errorf("the batch at offset %d: %w", c.Offset, err)
 		}
 		next := b.FirstOffset + int64(b.LastOffsetDelta) + 1
+		if next >= c.read.next {
+			c.read = furthestRead{b.PartitionLeaderEpoch, next}
+		}
 		covers := func(t kmsg.FetchResponseTopicPartitionAbortedTransaction) bool {
 			return t.ProducerID == b.ProducerID && t.FirstOffset < next
 		}
@@ -60,7 +63,6 @@ func (w *walker) walk(fetched *kmsg.FetchResponseTopicPartition) error {
 			return nil
 		}
 		c.Offset = max(c.Offset, next)
-		c.read = lastRead{b.PartitionLeaderEpoch, next}
 	}
 	return nil
 }

@@ -210,11 +210,18 @@ func TestATruncationAcrossAHandoverIsSeenIfTheCommitHasAnEpoch(t *testing.T) {
 		testbed.Check(t, err)
 		resumed, err := l.Resume(t.Context(), "group", only)
 		testbed.Check(t, err)
-		c := CursorAt(only, resumed)
+		c := CursorAt(only, resumed, resumed.Offset)
 		_, err = l.Read(t.Context(), c, math.MaxInt, visitAll)
 		if _, gap := errors.AsType[*GapError](err); resumed != commit || c.Offset != want || gap != (want == 1) {
 			t.Errorf("%+v came back as %+v; the cursor is at %d: %v", commit, resumed, c.Offset, err)
 		}
+	}
+
+	// The log still reaches the commit, but not all that the last owner had read and settled.
+	c := CursorAt(only, Commit{Epoch: 1}, 3)
+	_, err := l.Read(t.Context(), c, math.MaxInt, visitAll)
+	if gap, ok := errors.AsType[*GapError](err); !ok || !gap.Truncated() || c.Offset != 0 {
+		t.Errorf("the cursor is at %d: %v", c.Offset, err)
 	}
 }
 

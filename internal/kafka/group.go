@@ -30,7 +30,7 @@ type Member interface {
 type Commit struct {
 	Offset   int64 // negative if the group has none
 	Metadata string
-	// Epoch is the LeaderEpoch of the record before Offset, or of any read later. It lets CursorAt
+	// Epoch is the LeaderEpoch of the furthest record that has been read, which may lie past Offset. It lets CursorAt
 	// see a truncation (KIP-320). Zero means unknown; use WithEpoch, which can also say a partition's first epoch.
 	Epoch int32
 

@@ -73,19 +73,19 @@ type Cursor struct {
 
 	route   *route // nil until looked up, and after any error
 	failed  bool   // the last read failed, so cached metadata may be stale
-	read    lastRead
+	read    furthestRead
 	topicID [16]byte // the last that metadata gave
 	extra   int      // how many further fetches' worth of bytes the next fetch would like
 	empty   int      // fetches in a row that brought nothing, short of the end
 }
 
-// CursorAt returns a cursor at a commit. If the commit has an epoch, the first
-// read returns a GapError if the log was truncated below it in the meantime.
-func CursorAt(p Partition, c Commit) *Cursor {
-	return &Cursor{Partition: p, Offset: c.Offset, read: lastRead{epoch: c.leaderEpoch(), next: c.Offset}}
+// CursorAt returns a cursor at a commit, whose writer had read the records before seen. If the commit
+// has an epoch, the first read returns a GapError if the log has lost any of those in the meantime.
+func CursorAt(p Partition, c Commit, seen int64) *Cursor {
+	return &Cursor{Partition: p, Offset: c.Offset, read: furthestRead{epoch: c.leaderEpoch(), next: seen}}
 }
 
-// Epoch is the leader epoch of the last batch that the cursor has passed, or -1 if that is not known.
+// Epoch is the leader epoch of the furthest batch that has been read, or -1 if that is not known.
 func (c *Cursor) Epoch() int32 {
 	if c.read.next == 0 {
 		return -1
@@ -93,8 +93,9 @@ func (c *Cursor) Epoch() int32 {
 	return c.read.epoch
 }
 
-// lastRead is the leader epoch of a batch and the offset after it, which is zero before the first.
-type lastRead struct {
+// furthestRead is the leader epoch of a batch and the offset after it, which is zero before the first.
+// It stays when the cursor goes back, since the reader still relies on what it has read.
+type furthestRead struct {
 	epoch int32
 	next  int64
 }
@@ -105,7 +106,7 @@ type Extent struct {
 	Bytes int   // as transferred
 }
 
-// GapError says that the cursor's offset does not exist, and where it now stands instead.
+// GapError says that the log does not reach an offset that the cursor has come to, and where the cursor now stands.
 type GapError struct{ From, To int64 }
 
 // Truncated reports whether the log lost its end, in an unclean election or

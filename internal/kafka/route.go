@@ -82,7 +82,9 @@ func (l *Log) checkEpoch(ctx context.Context, c *Cursor) error {
 				return err
 			}
 			if p.EndOffset >= 0 && p.EndOffset < c.read.next {
-				return c.moveTo(p.EndOffset)
+				to := min(c.Offset, p.EndOffset)
+				c.Offset = max(c.Offset, c.read.next)
+				return c.moveTo(to)
 			}
 		}
 	}
@@ -112,6 +114,6 @@ func (l *Log) outOfRange(ctx context.Context, c *Cursor) error {
 
 func (c *Cursor) moveTo(offset int64) error {
 	gap := &GapError{From: c.Offset, To: offset}
-	c.Offset, c.read = offset, lastRead{}
+	c.Offset, c.read = offset, furthestRead{}
 	return gap
 }

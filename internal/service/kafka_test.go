@@ -51,6 +51,30 @@ func TestAMarkerFromANewLeaderIsNoTruncation(t *testing.T) {
 	second.expectNoExceptions()
 }
 
+func TestHandoversWithAWindowOpenAcrossLeadersSeeOnlyRealTruncations(t *testing.T) {
+	p := newPipeline(t, 1, kfake.NumBrokers(2))
+	p.setRules(strings.Replace(keepErrors, "1s", "1h", 1))
+	changeLeader := func() { testbed.Check(t, p.broker.MoveTopicPartition(topic, 0, 1-p.broker.LeaderFor(topic, 0))) }
+	p.send(30)
+	changeLeader()
+	p.send(30)
+	changeLeader()
+	for range 2 {
+		r := p.start()
+		r.await(60, "partition_open_traces")
+		r.expectNoExceptions()
+		r.stop()
+	}
+
+	// The commit is still at the start, and the new leader has only the first record.
+	p.broker.ControlKey(int16(kmsg.OffsetForLeaderEpoch), func(request kmsg.Request) (kmsg.Response, error, bool) {
+		response, _ := request.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+		response.Topics = []kmsg.OffsetForLeaderEpochResponseTopic{{Topic: topic, Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{{EndOffset: 1}}}}
+		return response, nil, true
+	})
+	p.start().await(1, "exceptions_total", "kind=truncation")
+}
+
 func TestRetentionOvertakesTheReader(t *testing.T) {
 	p := newPipeline(t, 1)
 	p.memory.Cache = 0
