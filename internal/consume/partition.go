@@ -51,7 +51,7 @@ type partition struct {
 	position  int64 // the next offset to read
 	seen      int64 // the first offset that no owner has read
 	committed int64
-	epoch     int32 // of the last record read
+	epoch     int32 // the leader epoch of the record before seen
 	end       int64 // as last polled
 	firstEnd  int64 // as first polled, and negative until then
 	paused    bool  // for want of memory
@@ -98,6 +98,9 @@ func newPartition(m *member, name kafka.Partition) *partition {
 		Finishing: p.finishing, Lock: &p.mu, Changed: p.changed, Sent: p.sent,
 	}
 	p.stream = c.Exporter.Open(p.settle)
+	// The time to drain runs from that moment, even while the partition waits for its turn
+	// to be handed over. A request that started later might not be answered in time.
+	context.AfterFunc(p.running, p.stream.Withdraw)
 	return p
 }
 
@@ -243,7 +246,6 @@ func (p *partition) stop(ctx context.Context) {
 	p.mu.Lock()
 	p.stopRunning() // under the lock, so that no worker starts after it
 	p.mu.Unlock()
-	p.stream.Withdraw() // at once, since a request that started while a worker finishes might not be answered in time
 	finished := make(chan struct{})
 	go func() {
 		defer close(finished)
