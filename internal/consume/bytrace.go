@@ -44,7 +44,7 @@ func (c *consumer) superviseCopying() {
 			continue
 		}
 		exists = false
-		if c.mode == repartition.Always || view.Copying || view.Width > 0 { // some traces already belong there
+		if c.mode == repartition.Always || view.HasCopied { // some traces already belong there
 			c.Logger.Error("waiting for the by-trace topic", "error", err)
 			loop.Sleep(c.reading, time.Second)
 		} else if view.Misplaced {

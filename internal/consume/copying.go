@@ -1,6 +1,7 @@
 package consume
 
 import (
+	"cmp"
 	"context"
 	"iter"
 	"math/rand/v2"
@@ -47,8 +48,9 @@ func (p *partition) steer(cursor *kafka.Cursor) (mayRead bool, err error) {
 	}
 	mayRead = p.source.MayRead(view, p.estimate.Time(), c.Pool.Limit()/4/spanFootprint/int(max(c.ownedInputs.Load(), 1)))
 	// A partition that has ever copied may meet a late span of a trace that it copied.
-	handOn, needsCopier := p.mustHandOn(), p.input.Copying || p.input.Width > 0 || p.input.Copied > 0
+	handOn, needsCopier := p.mustHandOn(), p.input.HasCopied()
 	width := c.width.Load()
+	p.input.Width = cmp.Or(width, p.input.Width)
 	if needsCopier && p.copier == nil && width > 0 {
 		p.startRun(width)
 	}
@@ -77,7 +79,6 @@ func (p *partition) startRun(width int32) {
 	if p.input.Copying {
 		p.input.Run = run
 	}
-	p.input.Width = width
 	p.copier = repartition.NewCopier(p.c.kafka.ByTraceTopic, width, p.name, run, p.position)
 }
 

@@ -82,7 +82,7 @@ func (c *consumer) updateView() {
 	defer c.mu.Unlock()
 	view := c.inputs.View(c.now(), wait, !c.cannotCopy.Load())
 	c.view.Store(view)
-	if view.Misplaced || view.Copying || view.Width > 0 {
+	if view.Misplaced || view.HasCopied {
 		c.needsCopies.Notify()
 	}
 	if view.Misplaced || view.Copying || len(c.unanswered) > 0 || len(c.owned) == 0 {

@@ -132,7 +132,7 @@ func (p *partition) take(batch links.Batch) bool {
 	if p.Window == nil || p.handingOn || !p.wishes.Started || from < batch.From || from > max(batch.From, batch.Next) {
 		return false
 	}
-	search := false
+	search, granted := false, map[grantKey]bool{}
 	for _, wish := range batch.Wishes {
 		if wish.At < from {
 			continue
@@ -141,7 +141,7 @@ func (p *partition) take(batch links.Batch) bool {
 			// Drop any verdict that came with the wish, since the search may find a newer one in this partition's journal.
 			search, wish.Entry = true, journal.Entry{ID: wish.ID, Wish: wish.Wish}
 		}
-		p.grant(&wish.Entry)
+		p.grant(&wish.Entry, granted)
 	}
 	p.wishes.Advance(batch.Next, search)
 	if len(batch.Wishes) > 0 {
@@ -150,12 +150,21 @@ func (p *partition) take(batch links.Batch) bool {
 	return true
 }
 
-// grant gives the window a wish, if it may be for one of its traces. The caller holds mu.
-func (p *partition) grant(e *journal.Entry) {
-	foundHere := len(e.Offsets) > 0
-	if p.passedOn(e) || !foundHere && !p.Window.Knows(e.ID) && !p.mayHold(e.ID) {
+// grantKey is equal for wishes that would have the same effect.
+type grantKey struct {
+	id      otlp.TraceID
+	keepers string
+	records int
+}
+
+// grant gives the window a wish, if it may be for one of its traces, and is not like one that was just granted.
+// Each would store the trace's whole entry again, and thousands of traces may link to one large trace. The caller holds mu.
+func (p *partition) grant(e *journal.Entry, granted map[grantKey]bool) {
+	foundHere, key := len(e.Offsets) > 0, grantKey{e.ID, e.Wish.Keepers, e.Len()}
+	if p.passedOn(e) || !foundHere && !p.Window.Knows(e.ID) && !p.mayHold(e.ID) || granted[key] {
 		return
 	}
+	granted[key] = true
 	if own := p.Window.Wish(e); own != nil {
 		moved := own.MovedFrom(p.name)
 		p.outbox.Add(&moved)
@@ -184,7 +193,7 @@ func (p *partition) mayHaveForgotten(e *journal.Entry) bool {
 	}
 	// Once spans have been misplaced, as when partitions are added, the present placement says nothing of where older traces lie.
 	view := p.c.view.Load()
-	everMisplaced := p.isInput() && (p.source.Placement().Misplaced() || view.Misplaced || view.Width > 0)
+	everMisplaced := p.isInput() && (p.source.Placement().Misplaced() || view.Misplaced || view.HasCopied)
 	return everMisplaced || p.mayHold(e.ID)
 }
 
@@ -249,8 +258,9 @@ func (p *partition) search(wishes []links.Wish, done int64) error {
 		if p.handingOn { // no verdict may change now, so the next search does it
 			return
 		}
+		granted := map[grantKey]bool{}
 		for i := range wishes {
-			p.grant(&wishes[i].Entry)
+			p.grant(&wishes[i].Entry, granted)
 		}
 		p.wishes.Done = min(max(p.wishes.Done, done), p.wishes.Taken)
 	})

@@ -32,3 +32,30 @@ func TestAPartitionSearchesForEveryLinkedTraceOncePartitionsAreAdded(t *testing.
 		}
 	}
 }
+
+func TestManyWishesForOneLargeTraceStoreItOnce(t *testing.T) {
+	rules, err := policy.Load([]byte("{follow_links: true, policies: [{name: all, type: always_sample}]}"))
+	testbed.Check(t, err)
+	large := journal.Entry{ID: otlp.TraceID{1}}
+	for offset := int64(20_000); offset > 0; offset-- {
+		large.Offsets = append(large.Offsets, offset)
+	}
+	size := len(large.AppendTo(nil))
+	for _, copying := range []bool{false, true} { // the wish stays in the window, or is passed on
+		p := &partition{c: &consumer{}, name: kafka.Partition{Topic: "spans"}}
+		p.Window = window.New(window.Config{Judge: rules.NewJudge(1, nil), Pool: memory.NewPool(1<<20, spancache.NewArena(nil, nil))})
+		p.Window.SetCopying(copying)
+		granted := map[grantKey]bool{}
+		for i := range 200 {
+			large.Wish = policy.Wish{From: otlp.TraceID{2, byte(i)}, Keepers: "all\n"}
+			p.grant(&large, granted)
+		}
+		stored := p.outbox.Footprint()
+		for _, bytes := range p.Window.Usage() {
+			stored += bytes
+		}
+		if stored < 2*size || stored > 10*size {
+			t.Errorf("copying %v: %d bytes for an entry of %d", copying, stored, size)
+		}
+	}
+}

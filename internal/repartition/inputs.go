@@ -23,7 +23,9 @@ type View struct {
 	// Counts has the number of partitions of each input topic.
 	Counts     map[string]int
 	Partitions int // of all of them
-	// Width is how many partitions of the by-trace topic the group has used, or zero.
+	// HasCopied says that some traces belong to the by-trace topic, even if copying has ended.
+	HasCopied bool
+	// Width is how many partitions of the by-trace topic the group uses, or zero if it has not chosen.
 	Width int32
 }
 
@@ -103,6 +105,7 @@ func (in *Inputs) View(now eventtime.Instant, wait time.Duration, canCopy bool) 
 		i.clock.Forget(i.checked)
 		placement, newest = placement.Join(i.report.Placement), max(newest, complete)
 		v.Copying, v.Width = v.Copying || i.report.Copying, max(v.Width, i.report.Width)
+		v.HasCopied = v.HasCopied || i.report.HasCopied()
 	}
 	v.Misplaced = placement.Misplaced()
 

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -19,9 +20,9 @@ import (
 )
 
 // scatter writes traces as the collector does by default: mixed, with no key, to any partition.
-func (p *pipeline) scatter(to string, traces []shop.Trace, stamp func(i int) time.Time) {
+func (p *pipeline) scatter(traces []shop.Trace, stamp func(i int) time.Time) {
 	p.t.Helper()
-	producer := testbed.Producer(p.t, p.cfg.Kafka.Brokers, to, kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
+	producer := testbed.Producer(p.t, p.cfg.Kafka.Brokers, topic, kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
 	var records []*kgo.Record
 	for fragments := range slices.Chunk(shop.Fragments(traces...), 3) {
 		r := fakes.Unkeyed(fragments...)
@@ -38,7 +39,7 @@ func TestUnkeyedInputIsNoticedAndRepartitioned(t *testing.T) {
 	a, b := p.start(), p.start()
 	a.await(1, "partitions_owned")
 	b.await(1, "partitions_owned")
-	p.scatter(topic, p.traces(300), now)
+	p.scatter(p.traces(300), now)
 	p.expectClean()
 	a.await(1, "repartitioning")
 	b.await(1, "repartitioning")
@@ -122,6 +123,23 @@ func TestAVerdictFromBeforeCopyingBringsItsTraceBackFromAnotherPartition(t *test
 	}
 }
 
+func TestReplicasAgreeOnHomesIfTheByTraceTopicGrowsBeforeItsFirstUse(t *testing.T) {
+	const byTrace = "tail-sampler.by-trace"
+	p := newPipeline(t, 4, kfake.SeedTopics(2, byTrace))
+	first := p.start()
+	testbed.Eventually(t, "a commit that names the width", func() bool {
+		commits, _ := p.admin.FetchOffsets(t.Context(), p.cfg.Kafka.GroupID)
+		return strings.Contains(commits[topic][0].Metadata, `"width":2`)
+	})
+	grown, err := p.admin.UpdatePartitions(t.Context(), 5, byTrace)
+	testbed.Check(t, errors.Join(err, grown.Error()))
+	second := p.start()
+	second.await(1, "partitions_owned")
+	p.scatter(p.traces(300), now)
+	p.expectClean()
+	first.expectNoExceptions()
+}
+
 func TestCopyingNeverStartsWhereKafkaRefusesIt(t *testing.T) {
 	p := newPipeline(t, 2, kfake.SeedTopics(1, "tail-sampler.verdicts"))
 	p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics}, Err: kerr.PolicyViolation, Count: -1})
@@ -153,7 +171,7 @@ func TestARepartitionedBacklogWaitsForItsSlowestPartition(t *testing.T) {
 	p := newPipeline(t, 3)
 	p.cfg.Kafka.Repartition = api.RepartitionAlways
 	began := time.Now().Add(-time.Hour)
-	p.scatter(topic, p.traces(1000), func(i int) time.Time { return began.Add(time.Duration(i) * 50 * time.Millisecond) })
+	p.scatter(p.traces(1000), func(i int) time.Time { return began.Add(time.Duration(i) * 50 * time.Millisecond) })
 	stall := p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: topic, Partitions: []int32{2}, Err: kerr.KafkaStorageError, Count: -1})
 	r := p.start()
 	testbed.Check(t, stall.Wait(testbed.Context(t), 10))
@@ -192,7 +210,7 @@ func TestCopiesThatAreStoredTwiceRepeatNothing(t *testing.T) {
 	})
 	noCommits := p.broker.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Err: kerr.UnknownServerError, Count: -1})
 	traces := p.traces(200)
-	p.scatter(topic, traces, now)
+	p.scatter(traces, now)
 	first.await(spansIn(traces), "spans_read_total")
 	first.stop()
 	once := p.endOf(p.cfg.Kafka.ByTraceTopic)

@@ -106,7 +106,7 @@ func (r *verdictReader) holdsNone(p kafka.Partition) bool {
 func (r *verdictReader) byTracePartitions(ctx context.Context) (partitions []kafka.Partition, copied bool, err error) {
 	widths := map[int]bool{}
 	for _, commit := range r.commits {
-		copied = copied || commit.Input.Copying || commit.Input.Copied > 0
+		copied = copied || commit.Input.HasCopied()
 		if commit.Input.Width > 0 {
 			widths[int(commit.Input.Width)] = true
 		}
