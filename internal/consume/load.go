@@ -40,11 +40,21 @@ func (p *partition) load(ctx context.Context, resume resumeFunc) (*kafka.Cursor,
 		return nil, err
 	}
 	m := journal.ParseMetadata(commit.Offset, commit.Metadata)
-	var loading memory.Usage
-	defer p.c.Pool.Report(&loading, memory.Usage{})
-	from, err := p.inherit(ctx, &m, &loading)
+	from, err := p.inheritState(ctx, &m)
 	if err != nil {
 		return nil, err
+	}
+	if m.Chain != nil {
+		// The slot is held until the window has the blocks, since only then can the pool take any of them back.
+		if err := p.c.loads.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer p.c.loads.Release(1)
+		var loading memory.Usage
+		defer p.c.Pool.Report(&loading, memory.Usage{})
+		if err := p.inheritVerdicts(ctx, &m, &from, &loading); err != nil {
+			return nil, err
+		}
 	}
 	if from.loss != nil {
 		p.c.Metrics.exception(journalExpired, 1)
@@ -56,9 +66,9 @@ func (p *partition) load(ctx context.Context, resume resumeFunc) (*kafka.Cursor,
 	return cursor, nil
 }
 
-// inherit reads what the metadata names. If the list of what is owed is gone, it changes
+// inheritState reads what is owed and the judge's snapshot. If the list of what is owed is gone, it changes
 // the metadata to a fresh start at the committed offset, which repeats spans and loses none.
-func (p *partition) inherit(ctx context.Context, m *journal.Metadata, loading *memory.Usage) (from inherited, err error) {
+func (p *partition) inheritState(ctx context.Context, m *journal.Metadata) (from inherited, err error) {
 	reader := p.journalReader(m.Partition)
 	if m.Owed != nil {
 		state, err := reader.State(ctx, *m.Owed)
@@ -77,22 +87,22 @@ func (p *partition) inherit(ctx context.Context, m *journal.Metadata, loading *m
 			return from, err
 		}
 	}
-	if m.Chain == nil {
-		return from, nil
-	}
-	if err := p.c.loads.Acquire(ctx, 1); err != nil {
-		return from, err
-	}
-	defer p.c.loads.Release(1)
+	return from, nil
+}
 
-	// The newest blocks come first, so that memory decides how far back we remember.
+// inheritVerdicts reads the chain's blocks. The newest come first, so that memory decides how far back we remember.
+func (p *partition) inheritVerdicts(ctx context.Context, m *journal.Metadata, from *inherited, loading *memory.Usage) error {
 	var usage memory.Usage
-	missing, err := reader.Walk(ctx, m.Chain.First, m.Chain.Last, func(b journalstore.Block) bool {
-		if pool := p.c.Pool; !m.Chain.Needs(b.At) && pool.Tight() {
-			old := len(from.blocks) > 0 && from.blocks[0].Time.Sub(b.Time) > p.c.Rules().RememberFor
-			if old || !p.c.admit() || pool.Tight() {
-				return false
+	share := p.c.Pool.Share(len(p.c.partitions(nil)))
+	missing, err := p.journalReader(m.Partition).Walk(ctx, m.Chain.First, m.Chain.Last, func(b journalstore.Block) bool {
+		old := len(from.blocks) > 0 && from.blocks[0].Time.Sub(b.Time) > p.c.Rules().RememberFor
+		if !m.Chain.Needs(b.At) && !p.c.findRoom(!old && usage[memory.Fixed] < share) {
+			if !old { // the blocks before this one are never read, so the count is too low
+				for range journal.Entries(b.Entries) {
+					p.c.Metrics.forgotten.Inc()
+				}
 			}
+			return false
 		}
 		from.blocks = append(from.blocks, b.Block)
 		usage[memory.Fixed] += window.BlockFootprint(b.Block)
@@ -101,7 +111,7 @@ func (p *partition) inherit(ctx context.Context, m *journal.Metadata, loading *m
 	})
 	slices.Reverse(from.blocks)
 	if !errors.Is(err, journalstore.ErrGone) {
-		return from, err
+		return err
 	}
 	// Retention takes old blocks in the normal course of things, and all of them if the partition is idle.
 	goneBefore := m.Complete
@@ -111,7 +121,13 @@ func (p *partition) inherit(ctx context.Context, m *journal.Metadata, loading *m
 	if m.Chain.Needs(missing) || ageOf(goneBefore) < p.c.Rules().RememberFor {
 		from.loss = err
 	}
-	return from, nil
+	return nil
+}
+
+// findRoom reports whether a load may take one more block. It takes memory from other partitions only if it is
+// entitled to it. Otherwise its oldest verdicts would push out their newest, which late spans are most likely to need.
+func (c *consumer) findRoom(entitled bool) bool {
+	return c.Pool.Roomy() || entitled && c.admit() && !c.Pool.Tight()
 }
 
 func (p *partition) install(m journal.Metadata, epoch int32, from inherited) {

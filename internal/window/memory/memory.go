@@ -84,6 +84,12 @@ func (p *Pool) total() int { return p.Tables() + p.of(Cache) }
 // Tight reports whether the pool is nearly full, so that Admit has work to do.
 func (p *Pool) Tight() bool { return p.total() > p.limit/16*15 }
 
+// Roomy reports whether so much is free that a holder may take more than its Share, and still leave some for the next.
+func (p *Pool) Roomy() bool { return p.total() < p.limit/4*3 }
+
+// Share is an equal part, for each of some holders, of what the pool keeps when it makes room.
+func (p *Pool) Share(holders int) int { return p.limit / 8 * 7 / max(holders, 1) }
+
 // Room is the bytes that one holder may take between two reports.
 func (p *Pool) Room() int { return max(0, p.limit-p.total()) / 2 }
 
