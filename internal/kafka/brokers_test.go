@@ -220,7 +220,7 @@ func TestATruncationAcrossAHandoverIsSeenIfTheCommitHasAnEpoch(t *testing.T) {
 	// The log still reaches the commit, but not all that the last owner had read and settled.
 	c := CursorAt(only, Commit{Epoch: 1}, 3)
 	_, err := l.Read(t.Context(), c, math.MaxInt, visitAll)
-	if gap, ok := errors.AsType[*GapError](err); !ok || !gap.Truncated() || c.Offset != 0 {
+	if gap, ok := errors.AsType[*GapError](err); !ok || *gap != (GapError{3, 1}) || c.Offset != 0 {
 		t.Errorf("the cursor is at %d: %v", c.Offset, err)
 	}
 }

@@ -106,7 +106,8 @@ type Extent struct {
 	Bytes int   // as transferred
 }
 
-// GapError says that the log does not reach an offset that the cursor has come to, and where the cursor now stands.
+// GapError says that the log lacks the offsets between From, which the reader had come to, and To.
+// The cursor now stands at To, unless it had gone back to before a truncation.
 type GapError struct{ From, To int64 }
 
 // Truncated reports whether the log lost its end, in an unclean election or

@@ -128,6 +128,27 @@ func TestGaps(t *testing.T) {
 	}
 }
 
+// The epoch goes into commits as that of the furthest record that any owner has read.
+func TestACursorHasNoEpochWhileItIsBehindAnOwnerWhoStoredNone(t *testing.T) {
+	broker := testbed.Broker(t, only.Topic, 1)
+	l, producer := newLog(t, broker, "")
+	for _, value := range []string{"0", "1"} {
+		write(t, producer, value)
+	}
+	testbed.Check(t, broker.DeleteRecords(only.Topic, 0, 1))
+	c := CursorAt(only, Commit{}, 3)
+	if _, err := l.Read(t.Context(), c, 1, nil); c.Offset != 1 {
+		t.Fatal(err)
+	}
+	expect(t, rest(t, l, c), "1")
+	behind := c.Epoch()
+	write(t, producer, "2")
+	expect(t, rest(t, l, c), "2")
+	if behind != -1 || c.Epoch() != 0 {
+		t.Errorf("the epoch was %d, and then %d", behind, c.Epoch())
+	}
+}
+
 func TestANewLeaderWithAShorterLog(t *testing.T) {
 	broker := testbed.Broker(t, only.Topic, 1, kfake.NumBrokers(2))
 	l, producer := newLog(t, broker, "")

@@ -82,9 +82,9 @@ func (l *Log) checkEpoch(ctx context.Context, c *Cursor) error {
 				return err
 			}
 			if p.EndOffset >= 0 && p.EndOffset < c.read.next {
-				to := min(c.Offset, p.EndOffset)
-				c.Offset = max(c.Offset, c.read.next)
-				return c.moveTo(to)
+				gap := &GapError{From: c.read.next, To: p.EndOffset}
+				c.Offset, c.read = min(c.Offset, p.EndOffset), furthestRead{}
+				return gap
 			}
 		}
 	}
@@ -114,6 +114,9 @@ func (l *Log) outOfRange(ctx context.Context, c *Cursor) error {
 
 func (c *Cursor) moveTo(offset int64) error {
 	gap := &GapError{From: c.Offset, To: offset}
-	c.Offset, c.read = offset, furthestRead{}
+	c.Offset = offset
+	if gap.Truncated() {
+		c.read = furthestRead{}
+	}
 	return gap
 }

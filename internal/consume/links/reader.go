@@ -86,10 +86,10 @@ func (r *Reader) Read(ctx context.Context, from int64) (Batch, error) {
 		}
 		return len(b.Wishes) < enough
 	})
-	gap, isGap := errors.AsType[*kafka.GapError](err)
+	_, isGap := errors.AsType[*kafka.GapError](err)
 	switch {
 	case isGap:
-		b.Next, b.More, b.Loss = gap.To, true, err
+		b.Next, b.More, b.Loss = r.cursor.Offset, true, err
 	case kafka.IsMissingTopic(err): // nothing has been settled yet
 	case err != nil:
 		return b, err
