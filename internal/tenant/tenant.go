@@ -11,6 +11,9 @@ import (
 // Resolver applies the config's tenant block.
 type Resolver api.Tenant
 
+// notAName is malformed as a name, since it is not ASCII.
+const notAName = "«an array or a map»"
+
 // ReadsResource reports whether the tenant of a record's spans depends on their resources.
 func (r Resolver) ReadsResource(hasHeader bool) bool { return !hasHeader && r.Attribute != "" }
 
@@ -21,7 +24,12 @@ func (r Resolver) AppendNamed(dst, header []byte, resource otlp.Attributes) []by
 		return append(dst, header...)
 	}
 	value, _ := resource.Get(r.Attribute)
-	return value.Read().AppendText(dst)
+	typed := value.Read()
+	if typed.Type == otlp.Array || typed.Type == otlp.Map {
+		// As text it would be the name of its type, under which different tenants would be mixed.
+		return append(dst, notAName...)
+	}
+	return typed.AppendText(dst)
 }
 
 // Of is the tenant of the spans that have a record header and a resource. It is empty if they have none.
