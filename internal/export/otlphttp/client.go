@@ -24,7 +24,10 @@ import (
 	"github.com/tailrace/tailrace/internal/platform/login"
 )
 
-const contentType = "application/x-protobuf"
+const (
+	contentType  = "application/x-protobuf"
+	sessionToken = "x-amz-security-token" //nolint:gosec // the name of the header in which signing puts it
+)
 
 type client struct {
 	transport.Polling
@@ -103,6 +106,7 @@ func (c *client) post(ctx context.Context, headers map[string]string, body []byt
 	if err := c.sign(ctx, request, body); err != nil {
 		return transport.LoginFailed(err)
 	}
+	headers[sessionToken] = request.Header.Get(sessionToken) // so that it is taken out of the answer
 
 	// A bare round trip follows no redirect, which would take the credentials and the spans to another address.
 	response, err := c.pool.current().RoundTrip(request)

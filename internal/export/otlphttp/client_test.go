@@ -173,6 +173,19 @@ func TestSigV4SignsWhatIsSent(t *testing.T) {
 	}
 }
 
+func TestAnAnswerThatRepeatsTheSessionTokenDoesNotShowIt(t *testing.T) {
+	const token = "a-session-token-for-tests"
+	testbed.StaticAWSCredentials(t)
+	t.Setenv("AWS_SESSION_TOKEN", token)
+	config := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, "expected to sign "+r.Header.Get("X-Amz-Security-Token"), http.StatusForbidden)
+	})
+	config.Auth.SigV4 = &api.SigV4{Region: "eu-west-1", Service: "xray"}
+	if a := connect(t, config).Send(t.Context(), oneResource); a.Message != "expected to sign [redacted]" {
+		t.Error(a)
+	}
+}
+
 func TestNewConnectionsGoRoundTheAddressesThatAnswer(t *testing.T) {
 	a := testbed.Backend(t, fakes.BackendOptions{Protocol: api.ProtocolHTTP})
 	_, port, _ := net.SplitHostPort(a.Addr)

@@ -51,7 +51,7 @@ func NewHeaders(config api.Backend, log *slog.Logger) (*Headers, error) {
 func (h *Headers) UserAgent() string { return cmp.Or(h.static()["user-agent"], "tailrace") }
 
 // With calls send with the headers for a tenant's request, unless the login fails.
-// Backends may repeat what they were sent, so it takes secrets out of the answer.
+// Backends may repeat what they were sent, so it takes secrets out of the answer, including any that send adds to the map.
 func (h *Headers) With(ctx context.Context, tenant string, send func(headers map[string]string) Answer) Answer {
 	headers := maps.Clone(h.static())
 	var password string
