@@ -76,6 +76,10 @@ func (c *consumer) prepareCopying(view *repartition.View) error {
 	if err != nil {
 		return err
 	}
-	c.width.Store(repartition.Width(int32(width), commits))
+	used := repartition.Width(int32(width), commits)
+	if int(used) < width {
+		c.Logger.Warn("the by-trace topic has grown since the group first saw it, and its added partitions stay unused", "partitions", width, "used", used)
+	}
+	c.width.Store(used)
 	return nil
 }

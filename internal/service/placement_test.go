@@ -135,6 +135,7 @@ func TestReplicasAgreeOnHomesIfTheByTraceTopicGrowsBeforeItsFirstUse(t *testing.
 	testbed.Check(t, errors.Join(err, grown.Error()))
 	second := p.start()
 	second.await(1, "partitions_owned")
+	second.awaitLog("its added partitions stay unused")
 	p.scatter(p.traces(300), now)
 	p.expectClean()
 	first.expectNoExceptions()

@@ -20,7 +20,7 @@ import (
 type Recall struct {
 	At      time.Time `json:"at"`
 	Backend string    `json:"backend"`
-	// Spans is how many of the trace's spans the recall covers, counted from the first. It includes all
+	// Spans is how many of the trace's spans the recall found and dealt with. It includes all
 	// tenants' spans, so it is not shown to those who may see only their own.
 	Spans int `json:"-"`
 }

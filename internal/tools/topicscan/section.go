@@ -104,11 +104,12 @@ func Records(sections []Section) (n int64) {
 const fullFetch = math.MaxInt
 
 // Read is kafka.Log's, but tries again for long enough to outlast a change of leader.
+// It leaves a missing topic to spanlog.Fetch, whose retries would multiply with these.
 func (c *Cluster) Read(ctx context.Context, cursor *kafka.Cursor, maxBytes int, visit func(*kafka.Record) bool) (kafka.Extent, error) {
 	const attempts, pause = 8, 250 * time.Millisecond
 	for attempt, before := 1, cursor.Offset; ; attempt++ {
 		extent, err := c.Log.Read(ctx, cursor, maxBytes, visit)
-		if cursor.Offset != before || err == nil && extent.Bytes > 0 || attempt == attempts {
+		if cursor.Offset != before || err == nil && extent.Bytes > 0 || kafka.IsMissingTopic(err) || attempt == attempts {
 			return extent, err
 		}
 		if !loop.Sleep(ctx, pause) {

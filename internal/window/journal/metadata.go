@@ -61,8 +61,8 @@ type Input struct {
 	Copied int64 `json:"copied,omitempty"`
 	// Run names this period of copying, so that a reader can tell a copy that was made twice.
 	Run uint64 `json:"run,omitempty"`
-	// Width is how many partitions of the by-trace topic the group uses. It is stored as soon as
-	// a replica has seen that topic, so that replicas agree even if the topic grows before the first copy.
+	// Width is how many partitions of the by-trace topic the group uses. The partition's owner stores it as soon as
+	// it has seen that topic, so that replicas agree even if the topic grows before the first copy.
 	Width int32 `json:"width,omitempty"`
 	// Time estimates when the last record read was written, since the Unix epoch.
 	Time eventtime.Instant `json:"time,omitempty"`
