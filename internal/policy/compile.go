@@ -19,14 +19,16 @@ type compiler struct {
 	path           string // of the policy being compiled, from its top-level name
 	part           Part   // the policy being compiled, as users know it
 	selective      bool   // the top-level policy being compiled looks at what is in a trace
+	secret         bool   // the top-level policy being compiled uses a variable
 	programs       int    // instructions in all regular expressions
 	patternBytes   int    // memory of all regular expressions
 	ottlConditions int
 	ottlBytes      int // text of all OTTL conditions
 }
 
-func compile(source *api.Rules, limits Limits) (*Rules, error) {
+func compile(source *api.Rules, limits Limits, variables Variables) (*Rules, error) {
 	c := newCompiler(source, limits)
+	c.variables = variables
 	c.document(source)
 	return c.result()
 }
@@ -59,12 +61,12 @@ func (c *compiler) document(source *api.Rules) {
 	}
 	for i := range source.Policies {
 		p := &source.Policies[i]
-		c.name, c.selective = c.prefix+p.Name, false
+		c.name, c.selective, c.secret = c.prefix+p.Name, false, c.variables.inPolicy(i)
 		c.part = Part{Policy: c.name}
 		states := len(c.states)
 		n := c.policy(p, strconv.Quote(p.Name))
 		c.policies = append(c.policies, topLevel{
-			node: n, name: c.name, kind: p.Type, drop: p.Type == "drop", stateful: len(c.states) > states, selective: c.selective,
+			node: n, name: c.name, kind: p.Type, drop: p.Type == "drop", stateful: len(c.states) > states, selective: c.selective, secret: c.secret,
 		})
 	}
 	c.ceiling = c.newCeiling(source.MaxSpansPerSecond, source.MaxBytesPerSecond)

@@ -85,6 +85,9 @@ func (r *Rules) explain(id otlp.TraceID, request []byte, chanceOf func(otlp.Trac
 	for _, p := range r.policies {
 		e.depends = false
 		vote := Vote{Policy: p.name, Type: string(p.kind), Stance: NoMatch, Reason: p.explain(e)}
+		if p.secret {
+			vote.Reason = withheld
+		}
 		switch v := p.vote(&e.trace, 0); {
 		case v.failed:
 			vote.Stance = HasError
@@ -99,6 +102,9 @@ func (r *Rules) explain(id otlp.TraceID, request []byte, chanceOf func(otlp.Trac
 	}
 	if r.tooLarge(e.Summary) {
 		reason := fmt.Sprintf("the trace has %d bytes, and the limit is %d", e.Summary[*r.tests.bytes], r.sizeLimit)
+		if r.variables.sizeLimit {
+			reason = withheld
+		}
 		votes = append(votes, Vote{Policy: sizeLimit, Type: api.SizeLimitName, Stance: drops, Reason: reason})
 	}
 	return votes, e.chance

@@ -24,7 +24,7 @@ func loadWithin(memoryMiB int, document string) error {
 	if err != nil {
 		return err
 	}
-	_, err = limits.Compile(root)
+	_, err = limits.Compile(root, policy.Variables{})
 	return err
 }
 

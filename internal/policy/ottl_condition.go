@@ -56,7 +56,9 @@ func (c *compiler) conditions(in condition.Context, texts []string) []condition.
 			break
 		}
 		compiled, err := condition.Compile(in, text)
-		if err != nil {
+		if err != nil && c.secret {
+			c.faults.Failf(&texts[i], "the condition is not valid; %s", withheld)
+		} else if err != nil {
 			c.faults.Failf(&texts[i], "%.400v", err)
 		}
 		conditions = append(conditions, compiled)

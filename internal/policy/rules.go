@@ -26,6 +26,8 @@ type Rules struct {
 	states   []stateSpec
 	grouped  int // how many of the states have a table of groups
 
+	variables Variables
+
 	firstMatch    bool
 	recordPolicy  bool
 	useTracestate bool
@@ -50,6 +52,7 @@ type topLevel struct {
 	drop      bool
 	stateful  bool // asking it changes what it says next
 	selective bool // it looks at what is in a trace
+	secret    bool // it uses a variable
 }
 
 // Load compiles a rules document, YAML or JSON. It does not expand ${env:NAME},
@@ -59,16 +62,16 @@ func Load(document []byte) (*Rules, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Widest.Compile(node)
+	return Widest.Compile(node, Variables{})
 }
 
 // Compile is Load for a parsed document, such as a file after yamldoc.ExpandEnv.
-func (l Limits) Compile(document *yamldoc.Node) (*Rules, error) {
+func (l Limits) Compile(document *yamldoc.Node, variables Variables) (*Rules, error) {
 	source, err := api.DecodeRules(document)
 	if err != nil {
 		return nil, err
 	}
-	return compile(source, l)
+	return compile(source, l, variables)
 }
 
 // Credits lists the pairs of Outcome and Policy that a Verdict with a Policy can hold:

@@ -47,17 +47,19 @@ func (d document) load(as role) (l loaded, err error) {
 		return l, err
 	}
 	l.shown = rulesIn(root, d.text)
+	var variables policy.Variables
 	if d.origin == api.OriginFile && as.tenant == "" {
+		variables = policy.VariablesIn(root)
 		yamldoc.ExpandEnv(root)
 	}
-	l.rules, l.warnings, err = compile(root, as)
+	l.rules, l.warnings, err = compile(root, as, variables)
 	return l, err
 }
 
-func compile(root *yamldoc.Node, as role) (rules *policy.Rules, warnings []string, err error) {
+func compile(root *yamldoc.Node, as role, variables policy.Variables) (rules *policy.Rules, warnings []string, err error) {
 	redact := root.Redactor()
 	if as.tenant == "" {
-		rules, err = as.limits.Compile(root)
+		rules, err = as.limits.Compile(root, variables)
 	} else {
 		rules, err = policy.CompileTenant(as.tenant, root, as.main)
 	}
@@ -122,15 +124,17 @@ func Prepare(tenant, text string, dollars Dollars) (stored string, warnings []st
 	}
 	body := cmp.Or(api.EmbeddedRules(root), root)
 	expandable := body.Expandable()
+	var variables policy.Variables
 	switch {
 	case expandable == nil || dollars.Literal:
 		expandable = nil
 	case dollars.Expand:
+		variables = policy.VariablesIn(root)
 		yamldoc.ExpandEnv(body)
 	default:
 		return "", nil, fmt.Errorf("line %d: ${...} and $$ are expanded in files but not in Redis; push with --expand-env or --literal", expandable.Line)
 	}
-	if _, warnings, err = compile(root, roleOf(tenant, 0)); err != nil {
+	if _, warnings, err = compile(root, roleOf(tenant, 0), variables); err != nil {
 		return "", nil, err
 	}
 	if body != root || expandable != nil || !utf8.ValidString(text) {
