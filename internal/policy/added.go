@@ -95,6 +95,18 @@ func (r *Rules) Main() *Rules {
 	return r.added.main
 }
 
+// WithoutOverrides returns the main rules together with those of the tenants.
+func (r *Rules) WithoutOverrides() *Rules {
+	if r.added == nil || r.added.overrides == nil {
+		return r
+	}
+	more := Additions{Tenancy: api.Tenant(r.added.tenancy)}
+	for _, a := range r.added.tenants {
+		more.Tenants = append(more.Tenants, a.Rules)
+	}
+	return r.With(more)
+}
+
 // Tenant returns the rules of a tenant, or nil if it has none. The empty name stands for the main rules.
 func (r *Rules) Tenant(name string) *Rules {
 	for document := range r.documents() {

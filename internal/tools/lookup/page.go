@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/tailrace/tailrace/api"
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/policy"
 	"github.com/tailrace/tailrace/internal/tools/explain"
@@ -46,16 +48,21 @@ func (s *Server) trace(w http.ResponseWriter, r *http.Request, who *caller) erro
 	if err != nil {
 		return err
 	}
+	voters := s.rules.get(r.Context())
+	hidden := v.hideOthersPolicy(who, voters)
 	answer := traceAnswer{Report: explain.Describe(v.id, &v.shown, recalls[v.id]), Obstacle: s.obstacle(who, v)}
 	routing, whole := recall.RoutingOf(s.cfg), recall.Exported(v.id, v.whole)
 	answer.NoteRouting(routing, whole)
 	takers := routing.Takers(whole)
 	answer.Unsent = v.whole.State == topicscan.Unsent && (len(takers) == 0 || len(recall.Lacking(takers, answer.Recalls, v.whole.Spans())) > 0)
 	answer.Notes = append(answer.Notes, v.gaps...)
-	if voters := s.rules.get(r.Context()); voters != nil {
-		answer.AddVotes(voters.Name, s.votes(who, v, voters.Rules))
-	} else {
+	switch {
+	case voters == nil:
 		answer.Notes = append(answer.Notes, "there are no votes, because the live rules cannot be read")
+	case hidden: // the vote that decided is not shown, so the others need not agree with the verdict
+		answer.Rules, answer.Votes = voters.Name, s.votes(who, v, voters.Rules)
+	default:
+		answer.AddVotes(voters.Name, s.votes(who, v, voters.Rules))
 	}
 	if all := len(answer.Spans); all > mostSpans {
 		answer.Spans, answer.Notes = answer.Spans[:mostSpans], append(answer.Notes, fmt.Sprintf("only the first %d of %d spans are shown", mostSpans, all))
@@ -67,8 +74,26 @@ func (v *view) found() map[otlp.TraceID]*topicscan.Trace {
 	return map[otlp.TraceID]*topicscan.Trace{v.id: v.whole}
 }
 
+// hideOthersPolicy takes the name of another tenant's policy out of the verdict that is shown.
+// It reports whether the verdict comes from a policy whose vote the caller does not get.
+func (v *view) hideOthersPolicy(who *caller, live *replay.Candidate) bool {
+	verdict := v.shown.Verdict
+	// The name of a main policy may have a slash too.
+	if verdict == nil || who.seesAll() || live != nil && slices.Contains(live.Rules.Main().Names(), verdict.Policy) {
+		return false
+	}
+	if tenant, _, ok := strings.Cut(verdict.Policy, "/"); ok && !who.sees(tenant) {
+		verdict.Policy, verdict.Child = "another tenant's rules", ""
+		return true
+	}
+	return strings.HasPrefix(verdict.Policy, api.OverridePrefix)
+}
+
 // votes are those on the caller's own spans. A reason quotes from spans, so it is always taken from those that are shown.
 func (s *Server) votes(who *caller, v *view, rules *policy.Rules) []policy.Vote {
+	if !who.seesAll() { // an override belongs to no tenant, and its conditions may name any tenant's users
+		rules = rules.WithoutOverrides()
+	}
 	shown := explain.Votes(rules, v.id, v.shown.Parts)
 	if len(s.statements) == 0 {
 		return shown
