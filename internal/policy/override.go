@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"math"
 	"regexp"
 	"strconv"
 	"strings"
@@ -12,35 +13,45 @@ import (
 
 // CompileOverrides compiles overrides for use beside the main rules, as one document with a policy for each.
 // It returns nil if there are none. When they end is the caller's business.
+//
+// Any overrides that pass Check compile together, because the limits on a document apply to each of them alone.
 func CompileOverrides(overrides []api.Override, main *Rules) (*Rules, error) {
 	if len(overrides) == 0 {
 		return nil, nil
 	}
-	var text strings.Builder
-	fmt.Fprintf(&text, "decision_wait: %v\npolicies:\n", main.DecisionWait)
+	var c *compiler
 	for _, o := range overrides {
-		if err := o.Check(); err != nil {
+		source, err := sourceOf(o, main)
+		if err != nil {
 			return nil, err
 		}
-		var tests []string
-		for _, condition := range o.Where {
-			tests = append(tests, equals(condition))
+		if c == nil {
+			// An override has no patterns, but a key that spells an OTTL function would be charged for one.
+			c = newCompiler(source, Limits{patternBytes: math.MaxInt})
+			c.scope = "overrides "
 		}
-		tests = append(tests, fmt.Sprintf("{name: cap, type: rate_limiting, rate_limiting: {spans_per_second: %d}}", o.MaxSpansPerSecond))
-		fmt.Fprintf(&text, "- {name: %q, type: and, and: {and_sub_policy: [%s]}}\n", o.Policy(), strings.Join(tests, ", "))
+		c.faults.Lines, c.ottlBytes, c.patternBytes = source.Lines, 0, 0
+		c.document(source)
 	}
-	document, err := yamldoc.Parse(text.String())
-	if err != nil {
-		return nil, err
-	}
-	source, err := api.DecodeRules(document)
-	if err != nil {
-		return nil, err
-	}
-	c := newCompiler(source, Widest)
-	c.scope = "overrides "
-	c.document(source)
 	return c.result()
+}
+
+// sourceOf returns a document whose one policy is an override.
+func sourceOf(o api.Override, main *Rules) (*api.Rules, error) {
+	if err := o.Check(); err != nil {
+		return nil, err
+	}
+	var tests []string
+	for _, condition := range o.Where {
+		tests = append(tests, equals(condition))
+	}
+	tests = append(tests, fmt.Sprintf("{name: cap, type: rate_limiting, rate_limiting: {spans_per_second: %d}}", o.MaxSpansPerSecond))
+	const text = "decision_wait: %v\npolicies:\n- {name: %q, type: and, and: {and_sub_policy: [%s]}}\n"
+	document, err := yamldoc.Parse(fmt.Sprintf(text, main.DecisionWait, o.Policy(), strings.Join(tests, ", ")))
+	if err != nil {
+		return nil, err
+	}
+	return api.DecodeRules(document)
 }
 
 var fraction = regexp.MustCompile(`^-?\d{1,20}\.\d{1,20}$`)
