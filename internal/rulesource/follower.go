@@ -117,7 +117,8 @@ func (f *follower) follow(a answer, recall func() error) (err error) {
 func (f *follower) fallBack(recall func() error) error {
 	err := recall()
 	if f.known.record == nil {
-		if err == nil && f.tenant != "" { // waiting for Redis would leave the tenant with no rules at all
+		// Waiting for Redis, or for a damaged record to be replaced, would leave the tenant with no rules at all.
+		if f.tenant != "" && (err == nil || errors.Is(err, errDamaged)) {
 			return f.followFile()
 		}
 		return err

@@ -53,6 +53,5 @@ func newMetrics(reg prometheus.Registerer, usesRedis bool) *metrics {
 func (m *metrics) applied(status api.RulesStatus) {
 	m.info.Reset()
 	m.info.WithLabelValues(status.Origin, status.Version).Set(1)
-	m.loaded.Set(1)
 	m.reloads.Inc()
 }

@@ -87,11 +87,17 @@ func (s *Source) recall(ctx context.Context) error {
 }
 
 // recallAdded reads the records before the first rules apply, since Redis may have the main rules and yet have lost others.
-// If it fails, keepRecord reads them once it can.
-func (s *Source) recallAdded(ctx context.Context) {
-	if s.recorder != nil && s.recalled.Load() == nil {
-		_, _ = s.readRecords(ctx, startTimeout)
+// If it fails, keepRecord reads them once it can, and allows more time. A group with no right to records has none.
+func (s *Source) recallAdded(ctx context.Context) error {
+	if s.recorder == nil || s.recalled.Load() != nil {
+		return nil
 	}
+	_, err := s.readRecords(ctx, startTimeout)
+	if notOurs(err) {
+		s.recalled.CompareAndSwap(nil, &records{})
+		return nil
+	}
+	return err
 }
 
 func (s *Source) readRecords(ctx context.Context, timeout time.Duration) (records, error) {
@@ -145,7 +151,17 @@ func (s *Source) writeRecords(ctx context.Context, mine map[string]*known) error
 	}
 	ctx, cancel := context.WithTimeout(ctx, kafkaTimeout)
 	defer cancel()
-	return s.recorder.write(ctx, found.updates(mine))
+	updates := found.updates(mine)
+	if err := s.recorder.write(ctx, updates); err != nil {
+		return err
+	}
+	// Whether a tenant still needs its follower depends on what Kafka holds now.
+	found = maps.Clone(found)
+	for name, r := range updates {
+		found[name] = foundRecord{record: r, written: time.Now()}
+	}
+	s.recalled.Store(&found)
+	return nil
 }
 
 // keepRecord has a goroutine of its own, since a slow Kafka must not delay a reload.

@@ -53,7 +53,10 @@ type Source struct {
 	searched       bool              // that search has begun
 	overrides      []storedOverride
 	knownOverrides *known
-	combined       combination // what current was made from
+	combined       combination             // what current was made from
+	kept           []api.Override          // those of combined that are in force
+	incomplete     error                   // why the first rules are held back
+	skipped        []api.TenantRulesStatus // some of the tenants that got no follower at the last poll
 	nextRecall     time.Time
 	recallErr      error
 }
@@ -237,21 +240,35 @@ func (s *Source) poll(ctx context.Context) {
 		s.log.Warn("keeping the last good rules", "version", s.state.Version, "reason", problem)
 	}
 	if s.rules != nil {
-		s.pollAdded(ctx, answer.err)
+		if s.incomplete = s.pollAdded(ctx, answer.err); s.incomplete != nil {
+			s.metrics.stale.Set(1)
+			s.log.Error("consuming nothing until the tenants' rules are known", "reason", s.incomplete)
+		}
 	}
 	s.publish()
 }
 
 // pollAdded follows the tenants' rules and the overrides. After a failure to reach Redis, it does not wait for Redis again.
-func (s *Source) pollAdded(ctx context.Context, unreachable error) {
+// It returns why the first rules must wait, if they must: none apply while the unread record may decide a tenant's.
+func (s *Source) pollAdded(ctx context.Context, unreachable error) error {
 	if !outOfReach(unreachable) {
 		unreachable = nil
 	}
+	var unread error
 	if s.Current() == nil {
-		s.recallAdded(ctx)
+		unread = s.recallAdded(ctx)
 	}
 	s.pollOverrides(ctx, unreachable)
 	s.pollTenants(ctx, unreachable)
+	if unread == nil {
+		return nil
+	}
+	for _, f := range s.tenantsInOrder() {
+		if f.rules == nil {
+			return fmt.Errorf("the rules of the tenant %s depend on the group's record in Kafka: %w", f.tenant, unread)
+		}
+	}
+	return nil
 }
 
 func (s *Source) askRedis(ctx context.Context) (a answer) {
@@ -267,19 +284,26 @@ func (s *Source) askRedis(ctx context.Context) (a answer) {
 
 // publish shows the other goroutines what the poll has found. The first rules come with their tenants and overrides.
 func (s *Source) publish() {
-	status, first := s.state, s.Current() == nil && s.rules != nil
-	if s.rules != nil {
+	status, ready := s.state, s.rules != nil && s.incomplete == nil
+	first := ready && s.Current() == nil
+	if s.incomplete != nil {
+		status = api.RulesStatus{Problem: s.incomplete.Error(), LastRefusal: status.LastRefusal}
+	}
+	if ready {
 		if c := s.combination(); !c.same(s.combined) {
 			rules, err := c.rules(s.tenancy)
+			kept := c.overrides
 			if err != nil {
 				s.log.Error("the overrides cannot be applied", "error", err)
+				kept = nil
 			}
-			s.logOverrides(s.combined.overrides, c.overrides)
-			s.combined = c
+			s.logOverrides(s.kept, kept)
+			s.combined, s.kept = c, kept
 			s.current.Store(rules)
 		}
-		status.Tenants, status.Overrides = s.tenantStatus(), s.combined.overrides
+		status.Tenants, status.Overrides = s.tenantStatus(), s.kept
 		s.metrics.overrides.Set(float64(len(status.Overrides)))
+		s.metrics.loaded.Set(1)
 	}
 	s.status.Store(&status)
 	s.offerRecords()
