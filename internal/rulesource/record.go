@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"time"
 
@@ -46,7 +47,9 @@ type foundRecord struct {
 func (found records) updates(mine map[string]*known) map[string]*record {
 	updates := map[string]*record{}
 	for name, f := range found {
-		if f.record != nil && time.Since(f.written) > refreshAfter {
+		// A removed tenant's record is left to age, until it is too far back in the topic for replicas to read it.
+		removed := strings.HasPrefix(name, tenantRecord) && mine[name] == nil && !f.holdsRules()
+		if f.record != nil && !removed && time.Since(f.written) > refreshAfter {
 			updates[name] = f.record
 		}
 	}
@@ -70,6 +73,9 @@ type recordedRules struct {
 	Document string    `json:"document"`
 	Until    time.Time `json:"until,omitzero"` // for a temporary change
 }
+
+// holdsRules may be called on nil.
+func (r *record) holdsRules() bool { return r != nil && (r.Lasting != nil || r.Temporary != nil) }
 
 // live returns the rules that apply now, or nil if those are the file's.
 func (r *record) live() *recordedRules {

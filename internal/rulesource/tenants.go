@@ -1,6 +1,7 @@
 package rulesource
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -15,8 +16,12 @@ import (
 	"github.com/tailrace/tailrace/internal/platform/metric"
 )
 
-// maxFollowers bounds the tenants that a replica looks at, with valid rules or without.
-const maxFollowers = 2000
+const (
+	// maxFollowers bounds the tenants that have a document, valid or not. Those in the group's record are never turned away.
+	maxFollowers = 2000
+	// maxSkipped bounds how many of the tenants beyond that are named.
+	maxSkipped = 20
+)
 
 // maxTenants is how many tenants may have rules under a memory limit. Zero stands for none.
 func maxTenants(memoryMiB int) int {
@@ -42,37 +47,67 @@ func (s *Source) tenantsInOrder() []*follower {
 	return slices.SortedFunc(maps.Values(s.tenants), func(a, b *follower) int { return strings.Compare(a.tenant, b.tenant) })
 }
 
+// takesPlace reports whether a tenant counts towards maxFollowers.
+func (f *follower) takesPlace() bool { return f.rules != nil || f.state.Problem != "" }
+
 // pollTenants follows the rules of each tenant that the record, the directory or Redis knows of.
+// A name keeps its follower only while it has rules, a problem, or a record to replace.
 func (s *Source) pollTenants(ctx context.Context, unreachable error) {
-	s.findTenants(ctx, unreachable == nil)
-	// The tenants that the group has a record of come first, so that a replica that starts gives its places to the same ones.
-	var recorded, others []*follower
-	room := maxTenants(s.memoryMiB)
-	for _, f := range s.tenantsInOrder() {
-		if s.recordOf(tenantRecord+f.tenant) != nil {
-			recorded = append(recorded, f)
-		} else {
-			others = append(others, f)
-		}
+	room, places := maxTenants(s.memoryMiB), maxFollowers
+	for _, f := range s.tenants {
 		if f.rules != nil {
 			room--
 		}
+		if f.takesPlace() {
+			places--
+		}
 	}
+	var skipped []string
 	const perRoundTrip = 32 // bounds the documents that are in memory at once
-	for some := range slices.Chunk(slices.Concat(recorded, others), perRoundTrip) {
+	for names := range slices.Chunk(s.findTenants(ctx, unreachable == nil), perRoundTrip) {
+		var some []*follower
+		for _, name := range names {
+			f := s.followerOf(name)
+			f.file, some = s.tenantFiles[name], append(some, f)
+		}
 		for i, a := range s.askRedisFor(ctx, some, &unreachable) {
 			f := some[i]
-			had := f.rules != nil
-			if _, live := a.live(); !had && room <= 0 && (live || f.file != "" || a.err != nil) {
+			had, hadPlace := f.rules != nil, f.takesPlace()
+			_, live := a.live()
+			switch wants := live || f.file != "" || a.err != nil; {
+			case wants && !hadPlace && places <= 0 && s.recordOf(tenantRecord+f.tenant) == nil:
+				delete(s.tenants, f.tenant)
+				skipped = append(skipped, f.tenant)
+			case wants && !had && room <= 0:
 				s.noteProblem(f, fmt.Sprintf("%d tenants have rules already, which is the limit for this much memory", maxTenants(s.memoryMiB)))
-				continue
+			default:
+				s.updateTenant(f, a, unreachable != nil)
 			}
-			s.updateTenant(f, a, unreachable != nil)
 			if !had && f.rules != nil {
 				room--
 			}
+			if has := f.takesPlace(); has && !hadPlace {
+				places--
+			} else if hadPlace && !has {
+				places++
+			}
 		}
 	}
+	s.noteSkipped(skipped)
+}
+
+// noteSkipped reports the tenants that got no place.
+func (s *Source) noteSkipped(names []string) {
+	s.skipped = nil
+	if len(names) == 0 {
+		return
+	}
+	problem := fmt.Sprintf("%d tenants have valid or refused rules already, which is the limit; tenants ignored: %d", maxFollowers, len(names))
+	names = names[:min(len(names), maxSkipped)]
+	for _, name := range names {
+		s.skipped = append(s.skipped, api.TenantRulesStatus{Tenant: name, Problem: problem})
+	}
+	s.log.Warn("ignoring some tenants' rules", "tenants", strings.Join(names, " "), "reason", problem)
 }
 
 // updateTenant logs a problem when it is new, and leaves an outage of Redis to the main rules' follower to report.
@@ -85,11 +120,10 @@ func (s *Source) updateTenant(f *follower, a answer, outage bool) {
 	if problem != nil && f.state.Problem != before && !outage {
 		f.log.Warn("keeping the tenant's last good rules, if it has any", "version", f.state.Version, "reason", problem)
 	}
-	// A record in Kafka may hold a temporary change that has been rolled back, so even having no rules must replace it.
-	nothingToRecord := s.recordOf(tenantRecord+f.tenant) == nil && (f.known.record == nil || f.known.Lasting == nil && f.known.UseFile == "")
 	if f.rules == nil && problem == nil {
 		s.metrics.tenantStale.DeleteLabelValues(f.tenant)
-		if f.file == "" && nothingToRecord {
+		// Rules that were removed or rolled back must be replaced in the record first, or they could return.
+		if f.file == "" && !s.recordOf(tenantRecord+f.tenant).holdsRules() {
 			delete(s.tenants, f.tenant)
 		}
 		return
@@ -130,12 +164,12 @@ func (s *Source) askRedisFor(ctx context.Context, followers []*follower, unreach
 	return answers
 }
 
-// findTenants gives a follower to each tenant that may have rules, and tells each follower of its file.
-func (s *Source) findTenants(ctx context.Context, askRedis bool) {
-	var names []string
+// findTenants returns each tenant that may have rules, in the order in which they get places.
+func (s *Source) findTenants(ctx context.Context, askRedis bool) []string {
+	names := slices.Collect(maps.Keys(s.tenants))
 	if found := s.recalled.Load(); found != nil {
-		for name := range *found {
-			if tenant, ok := strings.CutPrefix(name, tenantRecord); ok {
+		for name, stored := range *found {
+			if tenant, ok := strings.CutPrefix(name, tenantRecord); ok && (stored.holdsRules() || stored.err != nil) {
 				names = append(names, tenant)
 			}
 		}
@@ -144,16 +178,22 @@ func (s *Source) findTenants(ctx context.Context, askRedis bool) {
 	if s.store != nil && askRedis {
 		names = append(names, s.searchRedis(ctx)...)
 	}
+	ranks := map[string]int{}
 	for _, name := range names {
-		if err := api.CheckRuledTenant(name); err != nil {
+		switch err := api.CheckRuledTenant(name); {
+		case err != nil:
 			s.log.Warn("ignoring a tenant's rules", "tenant", fmt.Sprintf("%.200q", name), "reason", err)
-		} else if len(s.tenants) < maxFollowers {
-			s.followerOf(name)
+		case s.recordOf(tenantRecord+name) != nil: // so that a replica that starts gives its places to the same tenants
+			ranks[name] = 0
+		case s.tenants[name] != nil: // so that the places that these give up are free for the rest
+			ranks[name] = 1
+		case s.tenantFiles[name] != "": // a name in Redis may be only that of a removed tenant
+			ranks[name] = 2
+		default:
+			ranks[name] = 3
 		}
 	}
-	for name, f := range s.tenants {
-		f.file = s.tenantFiles[name]
-	}
+	return slices.SortedFunc(maps.Keys(ranks), func(a, b string) int { return cmp.Or(cmp.Compare(ranks[a], ranks[b]), strings.Compare(a, b)) })
 }
 
 // listTenantFiles keeps the last list after an error.
@@ -230,5 +270,7 @@ func (s *Source) tenantStatus() (all []api.TenantRulesStatus) {
 			})
 		}
 	}
+	all = append(all, s.skipped...)
+	slices.SortFunc(all, func(a, b api.TenantRulesStatus) int { return strings.Compare(a.Tenant, b.Tenant) })
 	return all
 }
