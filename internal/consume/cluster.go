@@ -18,13 +18,13 @@ import (
 type Cluster interface {
 	links.Log
 	Partitions(ctx context.Context, topics ...string) ([]kafka.Partition, error)
+	Starts(context.Context, []kafka.Partition) (map[kafka.Partition]int64, error)
 	ByLeader(context.Context, []kafka.Partition) [][]kafka.Partition
 	Retention(ctx context.Context, topic string) (time.Duration, error)
 	Ensure(ctx context.Context, topic string, partitions int, like []string) (int, error)
 	Write(context.Context, ...*kgo.Record) error
 
 	Committed(ctx context.Context, group string, partitions []kafka.Partition, stable bool) (map[kafka.Partition]kafka.Commit, error)
-	Resume(ctx context.Context, group string, p kafka.Partition) (kafka.Commit, error)
 	HasMembers(ctx context.Context, group string) (bool, error)
 	Join(group string, topics []string, member func(Group) kafka.Member) (Group, error)
 }

@@ -75,9 +75,7 @@ func (m *member) Assigned(names []kafka.Partition) {
 		return
 	}
 	m.c.Logger.Info("partitions assigned", "partitions", names)
-	m.own(names, func(ctx context.Context, name kafka.Partition) (kafka.Commit, error) {
-		return m.c.Cluster.Resume(ctx, m.name, name)
-	})
+	m.own(names, resumeAtCommits(m.c.Cluster, m.name, names))
 }
 
 // Revoked implements kafka.Member.
@@ -116,8 +114,6 @@ func (m *member) restart(p *partition, offset, seen int64) {
 		})
 	}()
 }
-
-type resumeFunc func(context.Context, kafka.Partition) (kafka.Commit, error)
 
 func (m *member) own(names []kafka.Partition, resume resumeFunc) {
 	c := m.c

@@ -267,12 +267,9 @@ func (r *replica) Committed(ctx context.Context, group string, partitions []kafk
 	return commits, nil
 }
 
-func (r *replica) Resume(ctx context.Context, group string, p kafka.Partition) (kafka.Commit, error) {
-	commits, err := r.Committed(ctx, group, []kafka.Partition{p}, true)
-	if commits[p].Offset < 0 {
-		return kafka.Commit{}, err
-	}
-	return commits[p], err
+// Starts gives zero for every partition, since no retention deletes the input.
+func (r *replica) Starts(context.Context, []kafka.Partition) (map[kafka.Partition]int64, error) {
+	return map[kafka.Partition]int64{}, nil
 }
 
 func (r *replica) HasMembers(context.Context, string) (bool, error) {

@@ -208,8 +208,9 @@ func TestATruncationAcrossAHandoverIsSeenIfTheCommitHasAnEpoch(t *testing.T) {
 	for commit, want := range map[Commit]int64{plain: 3, plain.WithEpoch(0): 1, {Offset: 3, Epoch: 1}: 1, {Offset: 1, Epoch: 1}: 3} {
 		_, err := g.Commit(t.Context(), map[Partition]Commit{only: commit})
 		testbed.Check(t, err)
-		resumed, err := l.Resume(t.Context(), "group", only)
+		commits, err := l.Committed(t.Context(), "group", []Partition{only}, true)
 		testbed.Check(t, err)
+		resumed := commits[only]
 		c := CursorAt(only, resumed, resumed.Offset)
 		_, err = l.Read(t.Context(), c, math.MaxInt, visitAll)
 		if _, gap := errors.AsType[*GapError](err); resumed != commit || c.Offset != want || gap != (want == 1) {

@@ -56,18 +56,6 @@ func (l *Log) Committed(ctx context.Context, group string, partitions []Partitio
 	return commits, nil
 }
 
-// Resume finds where a group reads a partition next: at its commit, or with
-// none, at the start. So a partition that is added later is read whole.
-func (l *Log) Resume(ctx context.Context, group string, p Partition) (Commit, error) {
-	only := []Partition{p}
-	commits, err := l.Committed(ctx, group, only, true)
-	if err != nil || commits[p].Offset >= 0 {
-		return commits[p], err
-	}
-	starts, err := l.Starts(ctx, only)
-	return Commit{Offset: starts[p]}, err
-}
-
 // StartAtEnd commits the ends of some topics for a group that has never read any of them.
 // Call it before joining: the broker takes such a commit only for an empty
 // group, which settles the race between replicas that start together.

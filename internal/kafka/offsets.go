@@ -86,19 +86,23 @@ func (l *Log) groupByLeader(ctx context.Context, partitions []Partition, age tim
 			failure = err
 			continue
 		}
-		leaders := map[int32]int32{}
-		for _, p := range metadata.Topics[0].Partitions {
-			leaders[p.Partition] = p.Leader
-		}
+		// A thousand callers may each ask about one partition, so nothing is allocated for the others.
+		wanted := make(map[int32]bool, len(indexes))
 		for _, index := range indexes {
-			switch leader, exists := leaders[index]; {
-			case !exists:
-				failure = kerr.UnknownTopicOrPartition
-			case leader < 0:
+			wanted[index] = true
+		}
+		for _, p := range metadata.Topics[0].Partitions {
+			switch {
+			case !wanted[p.Partition]:
+			case p.Leader < 0:
 				failure = kerr.LeaderNotAvailable
 			default:
-				byLeader[leader] = append(byLeader[leader], Partition{topic, index})
+				byLeader[p.Leader] = append(byLeader[p.Leader], Partition{topic, p.Partition})
 			}
+			delete(wanted, p.Partition)
+		}
+		if len(wanted) > 0 {
+			failure = kerr.UnknownTopicOrPartition
 		}
 	}
 	return byLeader, failure

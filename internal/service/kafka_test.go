@@ -3,6 +3,7 @@ package service
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -73,6 +74,25 @@ func TestHandoversWithAWindowOpenAcrossLeadersSeeOnlyRealTruncations(t *testing.
 		return response, nil, true
 	})
 	p.start().await(1, "exceptions_total", "kind=truncation")
+}
+
+func TestAnAssignmentDoesNotAskForCommitsByThePartition(t *testing.T) {
+	const partitions = 200
+	p := newPipeline(t, partitions)
+	var single atomic.Int32
+	p.broker.ControlKey(int16(kmsg.OffsetFetch), func(r kmsg.Request) (kmsg.Response, error, bool) {
+		request, _ := r.(*kmsg.OffsetFetchRequest)
+		if request.RequireStable && len(request.Groups[0].Topics[0].Partitions) < partitions {
+			single.Add(1)
+		}
+		return nil, nil, false
+	})
+	p.send(50)
+	p.start()
+	p.expectClean()
+	if n := single.Load(); n > 0 {
+		t.Errorf("%d requests for only some of the partitions", n)
+	}
 }
 
 func TestRetentionOvertakesTheReader(t *testing.T) {
