@@ -213,10 +213,14 @@ func (p *partition) budgetShares() int {
 	return p.c.view.Load().Partitions
 }
 
+// partitionCost is the stack of a partition's reader, which counts towards the heap's limit.
+// What else it takes outside its window, such as its metrics, comes out of the room for garbage.
+const partitionCost = 8 << 10
+
 // reportUsage tells the pool what the partition holds. The caller holds mu.
 func (p *partition) reportUsage() {
 	usage := p.Window.Usage()
-	usage[memory.Fixed] += p.Ledger.Footprint()
+	usage[memory.Fixed] += partitionCost + p.Ledger.Footprint()
 	usage[memory.Settling] += p.outbox.Footprint()
 	if p.mustHandOn() { // its open traces are about to be copied, and are not ours to judge
 		usage[memory.Settling] += usage[memory.OpenTraces]

@@ -3,7 +3,8 @@ package fifo
 
 import "unsafe"
 
-const pageRows = 128
+// pageRows is small because each of a thousand partitions has half a dozen queues, and each of those has a page.
+const pageRows = 64
 
 // Queue holds rows that keep their number for life. It grows and shrinks by
 // the page, so it never copies and never holds its peak size. Row numbers wrap
