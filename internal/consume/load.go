@@ -96,7 +96,7 @@ func (p *partition) inheritVerdicts(ctx context.Context, m *journal.Metadata, fr
 	share := p.c.Pool.Share(len(p.c.partitions(nil)))
 	missing, err := p.journalReader(m.Partition).Walk(ctx, m.Chain.First, m.Chain.Last, func(b journalstore.Block) bool {
 		old := len(from.blocks) > 0 && from.blocks[0].Time.Sub(b.Time) > p.c.Rules().RememberFor
-		if !m.Chain.Needs(b.At) && !p.c.findRoom(!old && usage[memory.Fixed] < share) {
+		if !m.Chain.Needs(b.At) && !p.c.findRoom(!old && (usage[memory.Fixed] < share || p.c.Pool.Ample())) {
 			if !old { // the blocks before this one are never read, so the count is too low
 				for range journal.Entries(b.Entries) {
 					p.c.Metrics.forgotten.Inc()

@@ -11,6 +11,7 @@ import (
 	"github.com/tailrace/tailrace/internal/otlp"
 	"github.com/tailrace/tailrace/internal/testbed"
 	"github.com/tailrace/tailrace/internal/window/journal"
+	"github.com/tailrace/tailrace/internal/window/memory"
 )
 
 // longJournals has a journal partition for each input partition, with one chain of recent blocks.
@@ -36,20 +37,44 @@ func (longJournals) Read(_ context.Context, c *kafka.Cursor, _ int, visit func(*
 	return kafka.Extent{End: blocksInChain}, nil
 }
 
-func TestEveryPartitionKeepsItsNewestVerdictsWhenTheJournalsExceedTheMemory(t *testing.T) {
-	const poolBytes = 4 << 20 // about one partition's chain
+// owningLongJournals returns a consumer that owns some partitions, and has loaded none.
+func owningLongJournals(t *testing.T, partitions int32, poolBytes int) *consumer {
 	c := newTestConsumer(t, longJournals{}, new(slowBackend), poolBytes)
 	c.reading = t.Context()
-	for i := range int32(6) {
+	for i := range partitions {
 		name := kafka.Partition{Topic: "spans", Index: i}
 		c.owned[name] = newPartition(&member{c: c}, name)
 	}
+	return c
+}
+
+func loadLongJournal(t *testing.T, p *partition) {
+	_, err := p.load(t.Context(), func(context.Context, kafka.Partition) (kafka.Commit, error) {
+		m := journal.Metadata{Offset: blocksInChain, Partition: p.name.Index, Chain: &journal.Chain{Spare: blocksInChain, Last: blocksInChain - 1}}
+		return kafka.Commit{Offset: m.Offset, Metadata: m.String()}, nil
+	})
+	testbed.Check(t, err)
+}
+
+func TestALoadTakesMoreThanItsShareFromWhatNoPromiseNeeds(t *testing.T) {
+	const poolBytes = 16 << 20
+	for _, class := range []memory.Class{memory.Cache, memory.OldVerdicts} {
+		c := owningLongJournals(t, 50, poolBytes)
+		var others memory.Usage
+		others[class] = poolBytes / 4 * 3
+		c.Pool.Report(new(memory.Usage), others)
+		p := c.partitions(nil)[0]
+		if loadLongJournal(t, p); !p.Window.Knows(traceInBlock(blocksInChain/2, 0)) {
+			t.Errorf("recent verdicts are forgotten in favour of class %d", class)
+		}
+	}
+}
+
+func TestEveryPartitionKeepsItsNewestVerdictsWhenTheJournalsExceedTheMemory(t *testing.T) {
+	const poolBytes = 4 << 20 // about one partition's chain
+	c := owningLongJournals(t, 6, poolBytes)
 	for _, p := range c.partitions(nil) {
-		_, err := p.load(t.Context(), func(context.Context, kafka.Partition) (kafka.Commit, error) {
-			m := journal.Metadata{Offset: blocksInChain, Partition: p.name.Index, Chain: &journal.Chain{Spare: blocksInChain, Last: blocksInChain - 1}}
-			return kafka.Commit{Offset: m.Offset, Metadata: m.String()}, nil
-		})
-		testbed.Check(t, err)
+		loadLongJournal(t, p)
 	}
 	for _, p := range c.partitions(nil) {
 		if !p.Window.Knows(traceInBlock(blocksInChain-1, 0)) {

@@ -87,6 +87,9 @@ func (p *Pool) Tight() bool { return p.total() > p.limit/16*15 }
 // Roomy reports whether so much is free that a holder may take more than its Share, and still leave some for the next.
 func (p *Pool) Roomy() bool { return p.total() < p.limit/4*3 }
 
+// Ample reports whether the pool would be Roomy if it gave up all that is not Needed.
+func (p *Pool) Ample() bool { return p.Needed() < p.limit/4*3 }
+
 // Share is an equal part, for each of some holders, of what the pool keeps when it makes room.
 func (p *Pool) Share(holders int) int { return p.limit / 8 * 7 / max(holders, 1) }
 
