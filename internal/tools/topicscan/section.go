@@ -132,7 +132,7 @@ func (s *Section) moved(from int64, err error) error {
 // Fetch moves a section on by one fetch.
 func (c *Cluster) Fetch(ctx context.Context, s *Section, maxBytes int, visit func(*kafka.Record) bool) error {
 	before := s.Offset
-	_, err := c.Read(ctx, &s.Cursor, maxBytes, func(r *kafka.Record) bool { return r.Offset < s.End && visit(r) })
+	_, err := spanlog.Fetch(ctx, c, &s.Cursor, maxBytes, func(r *kafka.Record) bool { return r.Offset < s.End && visit(r) })
 	return s.moved(before, err)
 }
 
