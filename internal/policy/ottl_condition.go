@@ -56,10 +56,8 @@ func (c *compiler) conditions(in condition.Context, texts []string) []condition.
 			break
 		}
 		compiled, err := condition.Compile(in, text)
-		if err != nil && c.secret {
-			c.faults.Failf(&texts[i], "the condition is not valid; %s", withheld)
-		} else if err != nil {
-			c.faults.Failf(&texts[i], "%.400v", err)
+		if err != nil {
+			c.faults.Failf(&texts[i], "%.400s", c.describe("condition", err))
 		}
 		conditions = append(conditions, compiled)
 	}

@@ -25,7 +25,7 @@ func (c *compiler) patterns(sources []string) []*regexp.Regexp {
 		}
 		parsed, err := syntax.Parse(source, syntax.Perl)
 		if err != nil {
-			c.faults.Failf(&sources[i], "%.200v; patterns are RE2, where .* stands for any text and \\ makes a sign literal", err)
+			c.faults.Failf(&sources[i], "%.200s; patterns are RE2, where .* stands for any text and \\ makes a sign literal", c.describe("pattern", err))
 			continue
 		}
 		if c.programs += measure(parsed).instructions; c.programs > maxInstructions {

@@ -10,7 +10,7 @@ import (
 
 // Variables says which parts of a document take a value from the environment. The zero value stands for none.
 //
-// Such a value may be a secret, so those parts give no reasons for their votes and no details of OTTL errors.
+// Such a value may be a secret, so those parts give no reasons for their votes and no details of a parser's errors.
 // Searching that text for the value would not do, since it may be escaped, cut short or written as a number.
 type Variables struct {
 	policies  []bool // by top-level policy
@@ -20,6 +20,14 @@ type Variables struct {
 
 // withheld is shown in place of text that could tell what a variable holds.
 const withheld = "the details are withheld, because an environment variable is used here"
+
+// describe gives the text of a parser's error about a part of the present policy, unless that could quote a variable.
+func (c *compiler) describe(part string, err error) string {
+	if c.secret {
+		return "the " + part + " is not valid; " + withheld
+	}
+	return err.Error()
+}
 
 // VariablesIn needs a document that has not been expanded yet.
 func VariablesIn(document *yamldoc.Node) (v Variables) {

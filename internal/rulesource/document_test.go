@@ -40,10 +40,19 @@ func TestNoReasonShowsAVariable(t *testing.T) {
 func TestNoRefusalShowsAVariable(t *testing.T) {
 	for _, secret := range []string{"hunter2", "hunter2" + strings.Repeat("x", 500)} {
 		t.Setenv("SECRET", secret)
-		for _, condition := range []string{`span.name == "${env:SECRET}" and`, `span.name "${env:SECRET}"`, `span.${env:SECRET} == 1`, `IsMatch(span.name, "(${env:SECRET}")`} {
-			text := "policies: [{name: p, type: ottl_condition, ottl_condition: {span: ['" + condition + "']}}]"
+		for _, policy := range []string{
+			`type: ottl_condition, ottl_condition: {span: ['span.name == "${env:SECRET}" and']}`,
+			`type: ottl_condition, ottl_condition: {span: ['span.name "${env:SECRET}"']}`,
+			`type: ottl_condition, ottl_condition: {span: ['span.${env:SECRET} == 1']}`,
+			`type: ottl_condition, ottl_condition: {span: ['IsMatch(span.name, "(${env:SECRET}")']}`,
+			`type: string_attribute, string_attribute: {key: k, enabled_regex_matching: true, values: ["(${env:SECRET}"]}`,
+			`type: status_code, status_code: {status_codes: ["${env:SECRET}"]}`,
+			`type: latency, latency: {threshold_ms: "${env:SECRET}"}`,
+			`type: "${env:SECRET}"`,
+		} {
+			text := "policies: [{name: p, " + policy + "}]"
 			if _, err := (document{origin: api.OriginFile, text: text}).load(roleOf("", 0)); err == nil || strings.Contains(err.Error(), "hunter2") {
-				t.Errorf("%s: got %v", condition, err)
+				t.Errorf("%s: got %v", policy, err)
 			}
 		}
 	}
