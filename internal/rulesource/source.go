@@ -205,10 +205,19 @@ func readOnce(ctx context.Context, cfg api.Config, log *slog.Logger) (*Source, e
 	}
 	defer s.close()
 	s.log = slog.New(slog.DiscardHandler) // the caller gets the problem as an error
-	if s.poll(ctx); s.Current() == nil {
-		return s, errors.Join(errors.New(s.Status().Problem), ctx.Err())
+	return s, s.pollOnce(ctx)
+}
+
+// pollOnce is poll for a tool, which cannot wait for the group's record. The status names the tenants whose rules depend on it.
+func (s *Source) pollOnce(ctx context.Context) error {
+	if s.poll(ctx); s.incomplete != nil {
+		s.incomplete = nil
+		s.publish()
 	}
-	return s, nil
+	if s.Current() == nil {
+		return errors.Join(errors.New(s.Status().Problem), ctx.Err())
+	}
+	return nil
 }
 
 func (s *Source) poll(ctx context.Context) {

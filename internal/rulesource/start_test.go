@@ -94,3 +94,15 @@ func TestAReplicaWaitsForNoRecordThatCannotHelp(t *testing.T) {
 	w.restartOn(&memoryStorage{values: map[string]Saved{tenantRecord + "b": {Value: []byte("damaged")}}})
 	w.expectAll("main a/1 b/1", "b")
 }
+
+// A tool judges nothing for the group, so it names the tenants in doubt where a replica would wait.
+func TestAToolGetsTheRulesThatAreKnownWithoutTheRecord(t *testing.T) {
+	w := newWorld(t, "")
+	w.set(named("main"))
+	w.writeFor("a", named("1"))
+	w.restartOn(&memoryStorage{err: context.DeadlineExceeded})
+	testbed.Check(t, w.source.pollOnce(t.Context()))
+	if status := w.source.Status(); status.Problem != "" || len(status.Tenants) != 1 || status.Tenants[0].Problem == "" {
+		t.Errorf("got %+v", status)
+	}
+}
