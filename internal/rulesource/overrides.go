@@ -79,7 +79,7 @@ func (s *Source) pollOverrides(ctx context.Context, unreachable error) {
 }
 
 func (s *Source) recordedOverrides() []storedOverride {
-	if r := s.recordOf(overridesRecord); r != nil {
+	if r := s.recordOf(overridesRecord).record; r != nil {
 		return r.Overrides
 	}
 	return nil

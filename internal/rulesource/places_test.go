@@ -55,3 +55,17 @@ func TestATenantWithoutAPlaceIsReported(t *testing.T) {
 		t.Error("the tenant did not get the place that became free")
 	}
 }
+
+func TestRemovingATenantReplacesItsDamagedRecord(t *testing.T) {
+	w, storage := newWorld(t, ""), &memoryStorage{values: map[string]Saved{tenantRecord + "a": {[]byte("damaged"), time.Now()}}}
+	w.set(named("main"))
+	w.pushFor("a", "1", Edit{})
+	w.remove("a")
+	w.restartOn(storage)
+	w.expectAll("main")
+	w.record()
+	found, err := w.source.readRecords(t.Context(), kafkaTimeout)
+	if stored := found[tenantRecord+"a"]; err != nil || stored.err != nil || stored.holdsRules() {
+		t.Errorf("the record is %+v, with the error %v", stored, err)
+	}
+}

@@ -43,6 +43,9 @@ type foundRecord struct {
 	err     error
 }
 
+// mayHoldRules counts a damaged record as one that does.
+func (f foundRecord) mayHoldRules() bool { return f.err != nil || f.holdsRules() }
+
 // updates returns what a replica should write: its own records where they replace those found, and the rest once they need refreshing.
 func (found records) updates(mine map[string]*known) map[string]*record {
 	updates := map[string]*record{}

@@ -110,12 +110,12 @@ func (s *Source) readRecords(ctx context.Context, timeout time.Duration) (record
 	return found, err
 }
 
-// recordOf returns one of the records as they were last read, or nil.
-func (s *Source) recordOf(name string) *record {
+// recordOf returns one of the records as they were last read, or the zero value.
+func (s *Source) recordOf(name string) foundRecord {
 	if found := s.recalled.Load(); found != nil {
-		return (*found)[name].record
+		return (*found)[name]
 	}
-	return nil
+	return foundRecord{}
 }
 
 // recallTenant is recall for a tenant. It uses what was last read, so that no tenant makes a poll wait for Kafka.

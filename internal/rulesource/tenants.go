@@ -75,7 +75,7 @@ func (s *Source) pollTenants(ctx context.Context, unreachable error) {
 			had, hadPlace := f.rules != nil, f.takesPlace()
 			_, live := a.live()
 			switch wants := live || f.file != "" || a.err != nil; {
-			case wants && !hadPlace && places <= 0 && s.recordOf(tenantRecord+f.tenant) == nil:
+			case wants && !hadPlace && places <= 0 && s.recordOf(tenantRecord+f.tenant).record == nil:
 				delete(s.tenants, f.tenant)
 				skipped = append(skipped, f.tenant)
 			case wants && !had && room <= 0:
@@ -123,7 +123,7 @@ func (s *Source) updateTenant(f *follower, a answer, outage bool) {
 	if f.rules == nil && problem == nil {
 		s.metrics.tenantStale.DeleteLabelValues(f.tenant)
 		// Rules that were removed or rolled back must be replaced in the record first, or they could return.
-		if f.file == "" && !s.recordOf(tenantRecord+f.tenant).holdsRules() {
+		if f.file == "" && !s.recordOf(tenantRecord+f.tenant).mayHoldRules() {
 			delete(s.tenants, f.tenant)
 		}
 		return
@@ -169,7 +169,7 @@ func (s *Source) findTenants(ctx context.Context, askRedis bool) []string {
 	names := slices.Collect(maps.Keys(s.tenants))
 	if found := s.recalled.Load(); found != nil {
 		for name, stored := range *found {
-			if tenant, ok := strings.CutPrefix(name, tenantRecord); ok && (stored.holdsRules() || stored.err != nil) {
+			if tenant, ok := strings.CutPrefix(name, tenantRecord); ok && stored.mayHoldRules() {
 				names = append(names, tenant)
 			}
 		}
@@ -183,7 +183,7 @@ func (s *Source) findTenants(ctx context.Context, askRedis bool) []string {
 		switch err := api.CheckRuledTenant(name); {
 		case err != nil:
 			s.log.Warn("ignoring a tenant's rules", "tenant", fmt.Sprintf("%.200q", name), "reason", err)
-		case s.recordOf(tenantRecord+name) != nil: // so that a replica that starts gives its places to the same tenants
+		case s.recordOf(tenantRecord+name).record != nil: // so that a replica that starts gives its places to the same tenants
 			ranks[name] = 0
 		case s.tenants[name] != nil: // so that the places that these give up are free for the rest
 			ranks[name] = 1
