@@ -78,8 +78,7 @@ func (v *view) found() map[otlp.TraceID]*topicscan.Trace {
 // It reports whether the verdict comes from a policy whose vote the caller does not get.
 func (v *view) hideOthersPolicy(who *caller, live *replay.Candidate) bool {
 	verdict := v.shown.Verdict
-	// The name of a main policy may have a slash too.
-	if verdict == nil || who.seesAll() || live != nil && slices.Contains(live.Rules.Main().Names(), verdict.Policy) {
+	if verdict == nil || who.seesAll() || live != nil && live.InMain(verdict.Policy) {
 		return false
 	}
 	if tenant, _, ok := strings.Cut(verdict.Policy, "/"); ok && !who.sees(tenant) {

@@ -25,17 +25,18 @@ type Candidate struct {
 // Tries reports whether a policy belongs to the document that is being tried.
 func (c Candidate) Tries(name string) bool {
 	if c.Tenant == "" {
-		return c.inMain(name)
+		return c.InMain(name)
 	}
 	return strings.HasPrefix(name, c.Tenant+"/")
 }
 
 // IsOverride reports whether a policy stands for an override.
 func (c Candidate) IsOverride(name string) bool {
-	return strings.HasPrefix(name, api.OverridePrefix) && !c.inMain(name)
+	return strings.HasPrefix(name, api.OverridePrefix) && !c.InMain(name)
 }
 
-func (c Candidate) inMain(name string) bool { return slices.Contains(c.Rules.Main().Names(), name) }
+// InMain reports whether a policy is in the main rules, where a name may look like a tenant's or an override's.
+func (c Candidate) InMain(name string) bool { return slices.Contains(c.Rules.Main().Names(), name) }
 
 // LoadCandidate reads a rules file. Without a name it returns nil.
 func LoadCandidate(file string) (*Candidate, error) {
