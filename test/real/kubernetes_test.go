@@ -112,6 +112,14 @@ func upgradesKeepTheReplicas(t *testing.T, cluster *apiServer, serverSide bool) 
 		helm("rollback", "tailrace", "4")
 		expect("a rollback", 9)
 	}
+
+	run(t, "helm", "uninstall", "tailrace", "--kubeconfig", cluster.kubeconfig, "--namespace", namespace)
+	upgrade(autoscaling)
+	scale(7)
+	upgrade(autoscaling)
+	scale(9)
+	helm("rollback", "tailrace", "1")
+	expect("a rollback of a release that was always autoscaled", 9)
 }
 
 // apiServer is a Kubernetes control plane with no controllers and no nodes.

@@ -60,11 +60,13 @@ annotations:
 Takes an autoscaled workload, and gives its live replica count if the manifest must repeat it.
 Kubernetes resets the count to one when Helm stops setting it, unless a server-side apply finds that it has another owner.
 From then on it is left out, because a count that the autoscaler has since changed would be a conflict.
+Once a manifest has left it out, which the annotation records, so do the next ones. Otherwise a rollback would reset it.
 A count of zero is left out too, because a HorizontalPodAutoscaler never scales up from there.
 */}}
 {{- define "tailrace.replicasToKeep" -}}
 {{- with lookup "apps/v1" "Deployment" .root.Release.Namespace (include "tailrace.name" .) -}}
   {{- $replicas := .spec.replicas -}}
+  {{- if dig "annotations" "tailrace/replicas" "" .metadata }}{{ $replicas = 0 }}{{ end -}}
   {{- range .metadata.managedFields -}}
     {{- /* Helm's name as a manager varies with the program that runs it, so its entry is found by the selector. */ -}}
     {{- $fields := dig "fieldsV1" "f:spec" (dict) . -}}

@@ -3,19 +3,19 @@
 {{- $sampler := eq $component "sampler" }}
 {{- $settings := include "tailrace.settings" $workload | fromJson }}
 {{- $scaled := get (dict "sampler" $.Values.autoscaling.enabled "gateway" $.Values.gateway.autoscaling.enabled) $component }}
+{{- $replicas := toString $settings.replicas }}
+{{- if $scaled }}{{ $replicas = include "tailrace.replicasToKeep" $workload }}{{ end }}
+{{- $annotations := dict }}
+{{- if not $replicas }}{{ $annotations = dict "tailrace/replicas" "left to the autoscaler" }}{{ end }}
 {{- $tenantRules := and $.Values.tenantRules (ne $component "gateway") }}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "tailrace.metadata" $workload | nindent 2 }}
+  {{- include "tailrace.metadata" (merge (dict "annotations" $annotations) $workload) | nindent 2 }}
 spec:
-  {{- if not $scaled }}
-  replicas: {{ $settings.replicas }}
-  {{- else }}
-  {{- with include "tailrace.replicasToKeep" $workload }}
+  {{- with $replicas }}
   replicas: {{ . }}
-  {{- end }}
   {{- end }}
   # A pod that cannot start, say for a mistake in the config, never replaces one that works.
   strategy:
